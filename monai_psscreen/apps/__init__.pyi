@@ -1,0 +1,1 @@
+from .screener import Screener as Screener

@@ -1,0 +1,85 @@
+"""``psscreen check``: what a datasets file holds, and everything that is wrong with it."""
+
+import json
+import re
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from monai_psscreen.data import Collection, Problem, Record, read_datasets
+from monai_psscreen.data.inspection import inspect_photos
+from monai_psscreen.errors import InputError
+from monai_psscreen.reports.contact_sheet import write_contact_sheet
+from monai_psscreen.tasks import Label
+
+LabelCounts = dict[str, Counter[Label | None]]
+
+
+def check(datasets: Path, *, output: Path, as_json: bool) -> int:
+    """Return the exit status: 1 if there are errors."""
+    try:
+        collection = read_datasets(datasets, strict=False)
+    except InputError as error:
+        if not as_json:
+            raise
+        _print_json({}, {}, [Problem(kind="datasets_file", message=str(error))])
+        return 1
+
+    problems = _merged(collection.problems, list(inspect_photos(collection.records)))
+    records = defaultdict(list)
+    for record in collection.records:
+        records[record.dataset].append(record)
+    counts = {name: _count_labels(collection, name, records[name]) for name in collection.groups}
+    for name, own in records.items():
+        if own:
+            write_contact_sheet(output / (re.sub(r"[^\w-]", "_", name) + ".jpg"), own)
+
+    if as_json:
+        _print_json(records, counts, problems)
+    else:
+        _print_tables(collection, records, counts)
+        for problem in sorted(problems, key=lambda problem: problem.is_error):
+            print(f"{'ERROR' if problem.is_error else 'warning'}: {problem.message}")
+        errors = sum(problem.is_error for problem in problems)
+        print(f"\n{errors} error(s), {len(problems) - errors} warning(s). Look at the prepared photos in {output}.")
+    return int(any(problem.is_error for problem in problems))
+
+
+def _merged(cheap: list[Problem], thorough: list[Problem]) -> list[Problem]:
+    """The thorough search finds again the duplicates that the cheap one did."""
+    return [problem for problem in cheap if problem.kind != "duplicate"] + thorough
+
+
+def _count_labels(collection: Collection, dataset: str, records: list[Record]) -> LabelCounts:
+    given = {task for record in records for task in record.labels} | set(collection._specs[dataset].labels)
+    return {task: Counter(record.labels.get(task) for record in records) for task in collection.tasks if task in given}
+
+
+def _print_json(records: dict[str, list[Record]], counts: dict[str, LabelCounts], problems: list[Problem]) -> None:
+    def by_value(labels: Counter[Label | None]) -> dict[str, int]:
+        values = Counter(str(label[0]) if label and len(label) == 1 else "unknown" for label in labels.elements())
+        return dict(sorted(values.items()))
+
+    datasets = {
+        name: {"images": len(records[name]), "labels": {task: by_value(labels) for task, labels in by_task.items()}}
+        for name, by_task in counts.items()
+    }
+    listed = [{"kind": problem.kind, "message": problem.message, "images": problem.images} for problem in problems]
+    print(json.dumps({"datasets": datasets, "problems": listed}, indent=2))
+
+
+def _print_tables(collection: Collection, records: dict[str, list[Record]], counts: dict[str, LabelCounts]) -> None:
+    width = max(map(len, collection.tasks))
+    print(f"  {'':<{width}} {'positive':>9} {'negative':>9} {'unknown':>9}")
+    for name, by_task in counts.items():
+        parts = [
+            f"{count} {split}" for split, count in sorted(Counter(record.split for record in records[name]).items())
+        ]
+        parts += [f"{count} left out ({reason})" for reason, count in collection.left_out[name].items()]
+        print(f"{name}: {len(records[name])} photos" + (f"; {', '.join(parts)}" if parts else ""))
+        for task, labels in by_task.items():
+            known = sorted((label, count) for label, count in labels.items() if label)
+            positive, negative = sum(count for label, count in known if 0 not in label), labels[(0,)]
+            grades = ", ".join(f"{'/'.join(map(str, label))}: {count}" for label, count in known)
+            line = f"  {task:<{width}} {positive:>9} {negative:>9} {labels.total() - positive - negative:>9}"
+            print(f"{line}   grades {grades}" if collection.tasks[task].graded else line)
+    print()

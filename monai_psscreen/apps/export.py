@@ -1,0 +1,147 @@
+"""``psscreen export``: ONNX, and int8 ONNX calibrated on the user's photos."""
+
+import logging
+import tempfile
+import warnings
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from monai_psscreen._files import atomic, write_json
+from monai_psscreen.data.folder_dataset import examine
+from monai_psscreen.data.synthetic import Camera, draw_findings, draw_fundus
+from monai_psscreen.engines import PhotoInferer
+from monai_psscreen.engines.runtimes import ONNX_FILES, import_onnx, load_runtime
+from monai_psscreen.engines.screening import list_files
+from monai_psscreen.errors import InputError
+from monai_psscreen.store import StoredModel
+from monai_psscreen.transforms.augmentation import to_unit_range
+from monai_psscreen.transforms.dictionary import to_tensor
+from monai_psscreen.transforms.preparation import prepare_photo
+
+_CALIBRATION_PHOTOS = 64
+
+
+class _WithAttention(nn.Module):
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.network.forward_with_attention(image)
+
+
+def export(*, bundle: Path, photos: Path | None) -> None:
+    onnx = import_onnx("onnx")
+    import_onnx("onnxruntime")
+    model = StoredModel(bundle)
+    network = model.load_network()
+    sample = list(islice(_real_photos(model, photos), 2 * _CALIBRATION_PHOTOS) if photos else _drawn_photos(model))
+    if len(sample) < 2:
+        raise InputError(f"{photos} needs two readable fundus photos or more, best over 100, to calibrate and compare.")
+
+    graphs = {"onnx": _to_onnx(network, model.image_size)}
+    if photos:
+        graphs["onnx-int8"] = _quantize(graphs["onnx"], sample[::2])
+    # Calibration has not seen these.
+    compared = sample[1::2]
+    reference = _logits(network, compared)
+    movement = {}
+    for runtime, graph in graphs.items():
+        path = bundle / "models" / ONNX_FILES[runtime]
+        onnx.helper.set_model_props(graph, {"weights_sha256": model._info.weights_sha256})
+        with atomic(path) as partial:
+            partial.write_bytes(graph.SerializeToString())
+        movement[runtime] = moved = _movement(model, reference, _logits(load_runtime(model, runtime=runtime), compared))
+        print(
+            f"Wrote {path} for --runtime {runtime}. On {len(compared)} {'of your' if photos else 'drawn'} photos, "
+            f"probabilities moved by {moved['mean']:.2g} on average and {moved['largest']:.2g} at most; "
+            f"{moved['decisions_changed']:.1%} of the decisions changed."
+        )
+    write_json(bundle / "models" / "export.json", movement)
+    if not photos:
+        print("For int8 as well, give a folder of typical photos with --photos.")
+
+
+def _real_photos(model: StoredModel, folder: Path) -> Iterator[np.ndarray]:
+    for name in np.random.default_rng(0).permutation(list_files(folder)):
+        outcome, pixels = examine(name, folder / name, model)
+        if pixels is not None and not outcome.message:
+            yield pixels
+
+
+def _drawn_photos(model: StoredModel) -> Iterator[np.ndarray]:
+    random = np.random.default_rng(0)
+    for _ in range(8):
+        yield prepare_photo(draw_fundus(draw_findings(random), Camera(), random)[0], size=model.image_size).pixels
+
+
+def _to_onnx(network: nn.Module, size: tuple[int, int]) -> Any:
+    import_onnx("onnxscript")
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        program: Any = torch.onnx.export(
+            _WithAttention(network).eval(),
+            (torch.rand(2, 3, *size),),
+            input_names=["image"],
+            output_names=["logits", "attention"],
+            dynamic_shapes=({0: torch.export.Dim("batch")},),
+            dynamo=True,
+            verbose=False,
+        )
+    graph = program.model_proto
+    for node in graph.graph.node:
+        node.ClearField("metadata_props")  # stack traces, with this machine's paths
+    return graph
+
+
+def _quantize(graph: Any, photos: list[np.ndarray]) -> Any:
+    """The backbone in int8. The head is cheap and delicate, and stays in float32."""
+    quantization = import_onnx("onnxruntime.quantization")
+    batches = ({"image": to_unit_range(to_tensor(pixels)[None]).contiguous().numpy()} for pixels in photos)
+
+    class Reader(quantization.CalibrationDataReader):  # type: ignore[name-defined]
+        def get_next(self) -> dict[str, np.ndarray] | None:
+            return next(batches, None)
+
+    convolutions = [index for index, node in enumerate(graph.graph.node) if node.op_type == "Conv"]
+    logging.disable(logging.WARNING)  # it advises an optimisation that the exporter has done
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            exact, quantized = Path(folder, "exact.onnx"), Path(folder, "int8.onnx")
+            exact.write_bytes(graph.SerializeToString())
+            quantization.quantize_static(
+                exact,
+                quantized,
+                Reader(),
+                nodes_to_quantize=[node.name for node in graph.graph.node[convolutions[0] : convolutions[-1]]],
+                activation_type=quantization.QuantType.QUInt8,
+                weight_type=quantization.QuantType.QInt8,
+                per_channel=True,
+                reduce_range=True,  # with all 8 bits, sums overflow on x86 processors without VNNI
+            )
+            return import_onnx("onnx").load(quantized)
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+@torch.inference_mode()
+def _logits(network: nn.Module, photos: list[np.ndarray]) -> np.ndarray:
+    return torch.cat([PhotoInferer()(to_tensor(pixels)[None], network) for pixels in photos]).numpy()
+
+
+def _movement(model: StoredModel, before: np.ndarray, after: np.ndarray) -> dict[str, float]:
+    shifts, changes = [], []
+    for name, task in model.tasks.items():
+        old, new = (model._info.probabilities(task, logits[:, model.tasks.outputs(name)]) for logits in (before, after))
+        shifts.append(np.abs(new - old).max(1))
+        changes.append(model._info.decide(task, old) != model._info.decide(task, new))
+    return {
+        "mean": float(np.mean(shifts)),
+        "largest": float(np.max(shifts)),
+        "decisions_changed": float(np.mean(changes)),
+    }

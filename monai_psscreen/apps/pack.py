@@ -1,0 +1,168 @@
+"""``psscreen pack``: a trained bundle as the MONAI model zoo wants it.
+
+The result is built from the installed bundle and the model alone. Nothing else is copied from the user's folder, so
+runs, caches, photo names and patient identifiers cannot slip in.
+"""
+
+import json
+import re
+import shutil
+import tempfile
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from monai_psscreen import __version__
+from monai_psscreen._files import atomic, copy_file, write_json, write_text, writing
+from monai_psscreen.apps.init import copy_bundle
+from monai_psscreen.errors import InputError
+from monai_psscreen.reports.model_card import write_model_card
+from monai_psscreen.store import ModelInfo, StoredModel
+
+_LARGE_FILE_BYTES = 25 * 10**6
+_LOCAL = "(a local file)"
+_DISTRIBUTION = "monai-psscreen"
+
+
+def pack(
+    *, bundle: Path, output: Path, metrics: Path | None, authors: str | None, version: str, weights_url: str | None
+) -> None:
+    model = StoredModel(bundle)
+    info = model._info.model_copy(update={"origin": _without_paths(model._info.origin)})
+    output = output.resolve()
+    archive = output.with_name(f"{output.name}.zip")
+    if output.exists() and (output.is_file() or any(output.iterdir())):
+        raise InputError(f"{output} is not empty. Give --output a new folder; its name becomes the bundle's name.")
+    if not re.fullmatch(r"\d+\.\d+\.\d+", version):
+        raise InputError(f"--version: expected three numbers such as 0.1.0, got {version!r}.")
+    evaluations = _evaluations(model, metrics)
+
+    with writing(output):
+        output.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=output.parent) as scratch:
+            folder = Path(scratch, output.name)
+            copy_bundle(folder)
+            copy_file(model._weights, folder / "models" / "model.pt")
+            write_json(folder / "models" / "model.json", info.model_dump(mode="json"))
+            _fit_configs(folder / "configs", info)
+            _fit_metadata(
+                folder / "configs" / "metadata.json", info, name=output.name, authors=authors, version=version
+            )
+            write_model_card(folder / "docs", info, evaluations, name=output.name, authors=authors)
+            _vendor_package(folder / "scripts")
+            is_large = model._weights.stat().st_size > _LARGE_FILE_BYTES
+            if is_large:
+                entry = {"path": "models/model.pt", "url": weights_url or "", "hash_val": info.weights_sha256}
+                write_text(
+                    folder / "large_files.yml", yaml.safe_dump({"large_files": [entry | {"hash_type": "sha256"}]})
+                )
+            with atomic(archive) as partial:
+                Path(shutil.make_archive(f"{scratch}/archive", "zip", scratch, output.name)).replace(partial)
+            if output.exists():
+                output.rmdir()
+            folder.replace(output)
+
+    print(f"Packed {output} and {archive}. Read docs/README.md and docs/data_license.txt in it before you share it.")
+    if not evaluations:
+        print("No evaluation of this model was found, so the model card has no test figures. Pass one with --metrics.")
+    if is_large and not weights_url:
+        print("The weights are over 25 MB. For the zoo, upload models/model.pt and put its address in large_files.yml.")
+
+
+def _without_paths(origin: dict[str, Any]) -> dict[str, Any]:
+    origin = {key: value for key, value in origin.items() if key != "run"}
+    if "settings" in origin:
+        local = {key: _LOCAL for key in ("pretrained", "finetune") if isinstance(origin["settings"].get(key), str)}
+        if not origin.get("text_encoder_from_hub"):
+            local["text_encoder"] = _LOCAL
+        origin["settings"] = origin["settings"] | local
+    if "finetuned_from" in origin:
+        origin["finetuned_from"] = _without_paths(origin["finetuned_from"])
+    return origin
+
+
+def _evaluations(model: StoredModel, given: Path | None) -> list[dict[str, Any]]:
+    """Only evaluations of these weights with these thresholds describe the model that is packed."""
+    stored = json.loads(model._info.model_dump_json())
+
+    def describes_model(path: Path) -> dict[str, Any] | None:
+        try:
+            content = json.loads(path.read_bytes())
+            facts = content["decisions"] | {"weights_sha256": content["weights_sha256"]}
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+        return content if all(stored.get(key) == value for key, value in facts.items()) else None
+
+    if given:
+        if content := describes_model(given / "metrics.json" if given.is_dir() else given):
+            return [content]
+        raise InputError(f"{given} is not an evaluation of this model with its present thresholds. Evaluate it again.")
+    found = filter(None, map(describes_model, sorted(model.bundle_root.glob("*/metrics.json"))))
+    return [content for content in found if content["split"] == "test" and not content["photos_trained_on"]]
+
+
+def _fit_configs(folder: Path, info: ModelInfo) -> None:
+    """``monai.bundle.load`` builds ``network_def`` with no ``bundle_root``, so its arguments must be literal."""
+    network = {"_target_": f"monai_psscreen.networks.{info.network.name}", **info.network.arguments}
+    recipe = {key: value for key, value in info.origin.get("settings", {}).items() if value != _LOCAL}
+    recipe |= {key: value for key, value in info.network.arguments.items() if key in recipe} | {
+        "image_size": info.image_size
+    }
+    for name, changes in (("train", recipe), ("evaluate", {}), ("inference", {})):
+        path = folder / f"{name}.json"
+        write_json(path, json.loads(path.read_bytes()) | changes | {"network_def": network})
+
+
+def _fit_metadata(path: Path, info: ModelInfo, *, name: str, authors: str | None, version: str) -> None:
+    content = json.loads(path.read_bytes())
+    installed = {package: metadata.version(package).partition("+")[0] for package in _requirements()}
+    content |= {
+        "name": name,
+        "version": version,
+        "changelog": {version: f"Packed with monai_psscreen {__version__}"},
+        "monai_version": installed.pop("monai"),
+        "pytorch_version": installed.pop("torch"),
+        "numpy_version": installed.pop("numpy"),
+        "required_packages_version": installed,
+        "description": f"Screens colour fundus photos for: {', '.join(task.name for task in info.tasks)}",
+        "data_source": ", ".join(info.origin.get("datasets", ["See docs/README.md"])),
+    }
+    if authors:
+        content |= {"authors": authors, "copyright": f"Copyright (c) {authors}"}
+    channels = [
+        f"{task.name} grade {grade}" if task.graded else task.name
+        for task in info.tasks
+        for grade in range(task.num_outputs)
+    ]
+    shapes = content["network_data_format"]
+    shapes["inputs"]["image"]["spatial_shape"] = info.image_size
+    shapes["outputs"]["pred"] |= {"num_channels": len(channels), "channel_def": dict(enumerate(channels))}
+    write_json(path, content)
+
+
+def _requirements() -> dict[str, str]:
+    """Each dependency's name and requirement, without the extras."""
+    required = [line for line in metadata.requires(_DISTRIBUTION) or [] if ";" not in line]
+    return {re.split(r"[^\w.-]", line)[0]: line for line in required}
+
+
+def _vendor_package(scripts: Path) -> None:
+    """The zoo's CI installs only published packages, so the bundle brings this one's source along."""
+    package = scripts / "package" / "monai_psscreen"
+    shutil.copytree(Path(__file__).parents[1], package, ignore=shutil.ignore_patterns("__pycache__", "_bundle"))
+    copy_bundle(package / "_bundle")
+    project = f"""\
+[build-system]
+requires = ["hatchling"]
+build-backend = "hatchling.build"
+
+[project]
+name = "{_DISTRIBUTION}"
+version = "{__version__}"
+dependencies = {json.dumps(list(_requirements().values()), indent=4)}
+scripts = {{ psscreen = "monai_psscreen.cli:main" }}
+"""
+    write_text(package.parent / "pyproject.toml", project)
+    write_text(scripts / "install.sh", '#!/bin/sh\npython -m pip install "$@" "$(dirname "$0")/package"\n')

@@ -1,0 +1,94 @@
+"""The ``psscreen`` command. A job's module is imported only when it runs, so that ``--help`` answers at once."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from monai_psscreen import __version__
+
+__all__ = ["main"]
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="psscreen",
+        description="Set up, check and share PSScreen bundles. "
+        "Training, evaluation and inference run through: python -m monai.bundle run",
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, *, bundle: bool = False) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        if bundle:
+            sub.add_argument(
+                "--bundle", type=_path, default=Path(), metavar="DIR", help="the bundle (default: this folder)"
+            )
+        return sub
+
+    add = command("demo", "train, evaluate and screen on drawn photos, in a few minutes").add_argument
+    add("folder", type=_path, nargs="?", default=Path("psscreen_demo"), metavar="DIR", help="default: psscreen_demo")
+    add("--seed", type=int, default=0, help="for the photos and the training")
+    add("--text-encoder", "--text_encoder", metavar="DIR", help="a local text encoder, in place of the download")
+    add("--pretrained", metavar="FILE", help="local ResNet-18 weights, in place of the download")
+
+    add = command("init", "make a fresh copy of the bundle").add_argument
+    add("folder", type=_path, metavar="DIR")
+
+    add = command("check", "count a datasets file's labels and list its problems").add_argument
+    add("datasets", type=_path, nargs="?", default=Path("datasets.yaml"), help="default: datasets.yaml")
+    add("--json", dest="as_json", action="store_true", help="print only JSON")
+    add("--output", type=_path, default=Path("psscreen_check"), metavar="DIR", help="for the contact sheets")
+
+    add = command(
+        "import-checkpoint", "make a bundle from the authors' ResNet-101 checkpoint", bundle=True
+    ).add_argument
+    add("file", type=_path, metavar="FILE")
+
+    add = command("calibrate", "fit probabilities and thresholds on labelled photos", bundle=True).add_argument
+    add("--datasets", type=_path, metavar="FILE", help="default: the bundle's datasets.yaml")
+    add("--split", choices=("train", "valid", "test"), default="valid", help="default: valid")
+    add("--sensitivity", type=float, metavar="FRACTION", help="a target such as 0.9 (default: the best F)")
+    add("--referral", metavar="RULE", help="such as glaucoma,diabetic_retinopathy:2 (default: any disease)")
+    add("--allow-seen", "--allow_seen", action="store_true", help="accept photos that the model was trained on")
+    add("--reset", action="store_true", help="go back to the default thresholds instead")
+
+    add = command("compare", "give the paired difference between two evaluations").add_argument
+    add("first", type=_path, help="an evaluation's output folder")
+    add("second", type=_path, help="another, of the same photos; differences are second minus first")
+    add("--json", dest="as_json", action="store_true", help="print only JSON")
+
+    add = command("export", "write the model as ONNX and int8 ONNX", bundle=True).add_argument
+    add("--photos", type=_path, metavar="DIR", help="typical photos, which int8 needs for calibration")
+
+    add = command("pack", "make the folder and zip for the MONAI model zoo", bundle=True).add_argument
+    add("--output", type=_path, required=True, metavar="DIR", help="a new folder; DIR.zip is written beside it")
+    add("--metrics", type=_path, metavar="DIR", help="the evaluation for the model card (default: those in the bundle)")
+    add("--authors", help="for the model card and metadata")
+    add("--version", default="0.1.0", help="the bundle's version (default: 0.1.0)")
+    add("--weights-url", metavar="URL", help="where weights over 25 MB will be hosted")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status."""
+    options = vars(_parser().parse_args(arguments))
+    name = options.pop("command").replace("-", "_")
+    from monai_psscreen.errors import InputError
+
+    job = getattr(importlib.import_module(f"monai_psscreen.apps.{name}"), name)
+    try:
+        return job(**options) or 0
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

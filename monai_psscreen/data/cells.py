@@ -1,0 +1,121 @@
+"""What a cell of a label table means."""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+
+from monai_psscreen.tasks import Label, Task
+
+SPLITS = ("train", "valid", "test")
+
+_WORDS = {"yes": 1, "true": 1, "positive": 1, "no": 0, "false": 0, "negative": 0}
+_SPLIT_NAMES = {name: name for name in SPLITS} | {
+    "training": "train",
+    "val": "valid",
+    "validation": "valid",
+    "testing": "test",
+}
+_WHOLE_NUMBER = re.compile(r"([+-]?\d+)(?:[.,]00?)?")
+_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\ufeff"))
+
+
+def fold(text: str) -> str:
+    """Text without the differences that people do not see: case, spacing and Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", text).translate(_INVISIBLE).casefold().split())
+
+
+def fold_value(text: str) -> str:
+    """As ``fold``, and ``1.0`` or ``01`` is ``1``."""
+    text = fold(text).replace("\N{MINUS SIGN}", "-")
+    number = _WHOLE_NUMBER.fullmatch(text)
+    return str(int(number[1])) if number else text
+
+
+def fold_identifier(text: str) -> str:
+    """As ``fold``, and ``12.0`` is ``12``; but ``001`` stays ``001``."""
+    return re.sub(r"^(\d+)[.,]0$", r"\1", fold(text))
+
+
+def read_split(text: str) -> str | None:
+    return _SPLIT_NAMES.get(fold(text))
+
+
+def split_terms(text: str) -> list[str]:
+    """The diagnoses in a cell. Folding has turned full-width commas into plain ones."""
+    return [
+        term for part in re.split("[,;\n\N{IDEOGRAPHIC COMMA}]", fold(text.replace("\n", ","))) if (term := fold(part))
+    ]
+
+
+def read_class(text: str, task: Task) -> int | None:
+    """The class that a cell names without help, if any."""
+    value = fold_value(text)
+    if value.isdecimal():
+        return int(value) if int(value) < task.num_classes else None
+    return None if task.graded else _WORDS.get(value)
+
+
+def read_meaning(meaning: str | list[str], task: Task) -> Label | None:
+    """The right-hand side of ``values:`` or ``terms:``: a class, a list of grades, or unknown."""
+    if isinstance(meaning, str) and fold(meaning) == "unknown":
+        return None
+    classes = [read_class(item, task) for item in ([meaning] if isinstance(meaning, str) else meaning)]
+    if not classes or None in classes:
+        raise ValueError(f"{meaning!r} is not {_expected(task)}, or unknown")
+    label = tuple(sorted({value for value in classes if value is not None}))
+    return None if len(label) == task.num_classes else label
+
+
+def _expected(task: Task) -> str:
+    return f"a grade from 0 to {task.num_classes - 1}" if task.graded else "1/0, yes/no, true/false, positive/negative"
+
+
+class CellReader:
+    """Turn one task's cells into labels, by the user's ``values:`` or ``terms:`` and then by the usual spellings."""
+
+    def __init__(
+        self, task: Task, *, values: Mapping[str, str | list[str]], terms: Mapping[str, str | list[str]] | None = None
+    ) -> None:
+        self.task = task
+        self.values = {fold_value(cell): read_meaning(meaning, task) for cell, meaning in values.items()}
+        self.terms = {fold(term): read_meaning(meaning, task) for term, meaning in (terms or {}).items()}
+
+    def __call__(self, cell: str) -> Label | None:
+        """Raises ValueError, saying what to do, for a cell whose meaning would be a guess."""
+        value = fold_value(cell)
+        if value in self.values:
+            return self.values[value]
+        if not value:
+            return None
+        if self.terms:
+            return self._read_terms(cell)
+        if (found := read_class(value, self.task)) is not None:
+            return (found,)
+        if value == "-1":
+            raise ValueError(
+                "-1 means negative in the PSScreen paper and unknown in its authors' tables. "
+                "Say which with values: {-1: 0} or values: {-1: unknown}"
+            )
+        raise ValueError(
+            f"expected {_expected(self.task)}, or an empty cell. "
+            f"Correct it, or say what it means, as in values: {{{cell.strip()!r}: unknown}}"
+        )
+
+    def _read_terms(self, cell: str) -> Label | None:
+        found = [self.terms[term] for term in split_terms(cell) if term in self.terms]
+        if not found:
+            return (0,)
+        known = [set(label) for label in found if label is not None]
+        if not known:
+            return None
+        agreed = set.intersection(*known)
+        if not agreed:
+            raise ValueError("its terms contradict each other. Correct it, or give the whole cell under values:")
+        return tuple(sorted(agreed))
+
+    def near_terms(self, cell: str) -> list[str]:
+        """Undeclared diagnoses that contain a declared one, such as "suspected glaucoma"."""
+        if fold_value(cell) in self.values:
+            return []
+        unmatched = [term for term in split_terms(cell) if term not in self.terms]
+        return [term for term in unmatched if any(re.search(rf"\b{re.escape(known)}\b", term) for known in self.terms)]

@@ -1,0 +1,214 @@
+"""All datasets of a datasets file, read and checked."""
+
+import hashlib
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from monai_psscreen._files import sha256
+from monai_psscreen._threads import map_in_threads
+from monai_psscreen.data.cells import SPLITS
+from monai_psscreen.data.datasets_file import DatasetSpec, read_datasets_file
+from monai_psscreen.data.layouts import expand_layouts, sources_of
+from monai_psscreen.data.records import Problem, Record
+from monai_psscreen.data.sources import Findings, SourceReader
+from monai_psscreen.data.splits import assign_splits
+from monai_psscreen.errors import InputError, _some
+from monai_psscreen.tasks import DEFAULT_TASKS, Tasks
+
+__all__ = ["Collection", "read_datasets"]
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Collection:
+    """The content of a datasets file.
+
+    Args:
+        tasks: every task that the file may use, labelled or not.
+        left_out: for each dataset, how many rows were left out, by reason.
+    """
+
+    path: Path
+    tasks: Tasks
+    records: list[Record]
+    left_out: dict[str, dict[str, int]]
+    problems: list[Problem]
+    _specs: dict[str, DatasetSpec]
+
+    @property
+    def groups(self) -> dict[str, str]:
+        """The group of each dataset."""
+        return {name: spec.group for name, spec in self._specs.items()}
+
+    def split(self, name: str, *, required: bool = False) -> list[Record]:
+        records = [record for record in self.records if record.split == name]
+        if required and not records:
+            sizes = ", ".join(f"{count} {split}" for split, count in Counter(r.split for r in self.records).items())
+            raise InputError(f"{self.path} has no photos in the {name} split ({sizes}). Set split: for a dataset.")
+        return records
+
+    def items(self, split: str, *, labelled: bool = True) -> list[dict[str, Any]]:
+        """A split as dictionaries: ``image``, ``fingerprint``, its ``index`` in the split and, if asked, ``label``."""
+        return [
+            {"image": record.path, "fingerprint": record.fingerprint, "index": index}
+            | ({"label": record.labels} if labelled else {})
+            for index, record in enumerate(self.split(split))
+        ]
+
+    def trained_tasks(self) -> Tasks:
+        """The tasks that some training photo is labelled for."""
+        labelled = {name for record in self.split("train", required=True) for name in record.labels}
+        return Tasks(task for name, task in self.tasks.items() if name in labelled)
+
+    def quotas(self) -> dict[str, int]:
+        """Each training dataset's share of a batch."""
+        quotas = {record.dataset: self._specs[record.dataset].quota for record in self.split("train")}
+        lacking = [name for name, quota in quotas.items() if quota is None]
+        if lacking and len(lacking) < len(quotas):
+            raise InputError(f"{self.path}: give quota: for every training dataset or none; {_some(lacking)} lack it.")
+        return {name: quota or 1 for name, quota in quotas.items()}
+
+    def log(self) -> None:
+        """Log each dataset's size, the rows left out and the warnings."""
+        sizes = Counter((record.dataset, record.split) for record in self.records)
+        for name, reasons in self.left_out.items():
+            counts = [f"{sizes[name, split]} {split}" for split in SPLITS if sizes[name, split]]
+            counts += [f"{count} left out ({reason})" for reason, count in reasons.items()]
+            logger.info("%s: %s", name, ", ".join(counts))
+        for problem in self.problems:
+            logger.warning("%s", problem.message)
+
+    def _digest(self) -> str:
+        """Changes when anything that training reads does."""
+        facts = [
+            (r.dataset, r.fingerprint, r.split, sorted(r.labels.items())) for r in self.records if r.split != "test"
+        ]
+        return hashlib.sha256(repr((facts, self.quotas())).encode()).hexdigest()
+
+
+def read_datasets(path: str | Path, *, strict: bool = True, tasks: Tasks = DEFAULT_TASKS) -> Collection:
+    """Read a datasets file and its tables, give every photo a split, and run the checks that decode no photo.
+
+    Args:
+        path: the datasets file.
+        strict: raise if there are errors. Otherwise they are only listed in ``problems``, as warnings always are.
+        tasks: the tasks that need no definition in the file.
+
+    Raises:
+        InputError: listing every error.
+    """
+    path = Path(str(path)).expanduser()
+    file, tasks = read_datasets_file(path, base=tasks)
+    specs = {spec.name: spec for spec in expand_layouts(file.datasets)}
+    records: list[Record] = []
+    problems: list[Problem] = []
+    left_out = {}
+    for name, spec in specs.items():
+        findings = Findings()
+        own = _read_dataset(spec, tasks, findings, file.split_tables)
+        records += own
+        left_out[name] = dict(findings.left_out)
+        problems += [Problem(**vars(found) | {"message": f"{name}: {found.message}"}) for found in findings.problems()]
+    assign_splits(records)
+    problems += _copies_across_splits(records)
+    if strict and (errors := [problem.message for problem in problems if problem.is_error]):
+        raise InputError(f"{path} has {len(errors)} error(s):\n- " + _some(errors, most=30, separator="\n- "))
+    return Collection(path=path, tasks=tasks, records=records, left_out=left_out, problems=problems, _specs=specs)
+
+
+def _read_dataset(spec: DatasetSpec, tasks: Tasks, findings: Findings, split_tables: Path | None) -> list[Record]:
+    records: list[Record] = []
+    try:
+        sources = sources_of(spec, split_tables)
+        for source in sources:
+            part = SourceReader(source, tasks, findings).records()
+            for record in part if len(sources) > 1 else ():  # the parts of a public dataset repeat names
+                record.name = record.path.relative_to(spec.root or "").as_posix()
+            records += part
+    except InputError as error:
+        findings.add("unreadable_dataset", str(error).rstrip("."))
+        return []
+
+    for record, fingerprint in zip(records, map_in_threads(_fingerprint, records), strict=True):
+        record.fingerprint = fingerprint
+        if not fingerprint:
+            findings.add("unreadable_image", "files cannot be opened", record.name, record.name)
+    if not any(record.labels for record in records) and not any(problem.is_error for problem in findings.problems()):
+        reasons = _some([f"{count} {reason}" for reason, count in findings.left_out.items()]) or "none"
+        findings.add("empty_dataset", f"no photo has a label (rows left out: {reasons}). Check its table and folder")
+    _check_rows(records, findings)
+    _check_classes(records, {task for source in sources for task in source.spec.labels}, findings)
+    if records and all(record.patient is None for record in records):
+        message = "no patient column, so both eyes of a person may fall into different splits. Set patient: if you can"
+        findings.add("no_patient", message, is_error=False)
+    return records
+
+
+def _fingerprint(record: Record) -> str:
+    try:
+        return sha256(record.path)
+    except OSError:
+        return ""
+
+
+def grouped(records: Iterable[Record], key: Callable[[Record], Hashable]) -> list[list[Record]]:
+    """The groups of two or more records that share a key."""
+    groups = defaultdict(list)
+    for record in records:
+        groups[key(record)].append(record)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def disagreements(records: Sequence[Record]) -> list[str]:
+    """The tasks whose labels cannot all be true of one eye, with those labels."""
+    labels = defaultdict(list)
+    for record in records:
+        for task, label in record.labels.items():
+            labels[task].append(label)
+    return [
+        f"{task} ({' against '.join('/'.join(map(str, label)) for label in dict.fromkeys(given))})"
+        for task, given in labels.items()
+        if not set.intersection(*map(set, given))
+    ]
+
+
+def _check_rows(records: list[Record], findings: Findings) -> None:
+    for group in grouped(records, lambda record: record.name):
+        name = group[0].name
+        if tasks := disagreements(group):
+            message = "photos are listed twice with contradictory labels. Keep one row of each"
+            findings.add("contradiction", message, f"{name}: {_some(tasks)}", name)
+        else:
+            findings.add("repeated_row", "photos are listed twice, and count twice", name, name, is_error=False)
+    for group in grouped((record for record in records if record.split), lambda record: record.unit):
+        if len(splits := sorted({record.split for record in group})) > 1:
+            message = "patients are in two splits. Move each to one, or remove split: to split by patient"
+            for record in group:
+                findings.add(
+                    "patient_in_two_splits", message, f"{record.unit[1]} in {' and '.join(splits)}", record.name
+                )
+
+
+def _check_classes(records: list[Record], tasks: set[str], findings: Findings) -> None:
+    for task in sorted(tasks) if records else ():
+        labels = {record.labels[task] for record in records if task in record.labels}
+        if len(labels) < 2:
+            state = f"only the class {'/'.join(map(str, labels.pop()))}" if labels else "no label at all"
+            findings.add("one_class", f"{task} has {state}, so it cannot be scored on this dataset", is_error=False)
+
+
+def _copies_across_splits(records: list[Record]) -> Iterator[Problem]:
+    for group in grouped((record for record in records if record.fingerprint), lambda record: record.fingerprint):
+        if len({record.split for record in group}) > 1:
+            places = _some([f"{record} ({record.split})" for record in group])
+            yield Problem(
+                kind="duplicate",
+                message=f"Identical photos are in different splits: {places}. Remove all but one.",
+                images=tuple(record.name for record in group),
+                is_error=False,
+            )

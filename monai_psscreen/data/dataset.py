@@ -1,0 +1,144 @@
+"""Prepared photos with their labels, from a disk cache, and the loader that batches them."""
+
+import logging
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from monai.data import Dataset
+from torch.utils.data import DataLoader, DistributedSampler
+from tqdm import tqdm
+
+from monai_psscreen._files import writing
+from monai_psscreen._threads import cores, map_in_threads
+from monai_psscreen.errors import InputError, _some
+from monai_psscreen.transforms.dictionary import to_tensor
+from monai_psscreen.transforms.preparation import PREPARATION_VERSION, prepare_photo
+from monai_psscreen.transforms.reading import PhotoError
+
+__all__ = ["PhotoDataset", "photo_loader"]
+
+logger = logging.getLogger(__name__)
+
+
+class ThreadedDataset(Dataset):
+    """Fetches the items of a batch in parallel, also in a loader without worker processes."""
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+        return list(map_in_threads(self._transform, indices, threads=torch.get_num_threads()))
+
+
+class PhotoDataset(ThreadedDataset):
+    """Prepare each item's ``image``, a path, as uint8 (3, height, width); then apply ``transform``.
+
+    Args:
+        data: items, as from :meth:`Collection.items`. Caching needs their ``fingerprint``.
+        transform: for the labels. It runs in several threads, so it must not be random.
+        size, crop: see :func:`prepare_photo`.
+        cache_dir: where each photo is kept once prepared. An entry is named by the file's content and the settings.
+    """
+
+    def __init__(
+        self,
+        data: Sequence[dict[str, Any]],
+        transform: Callable[[Any], Any] | None = None,
+        *,
+        size: tuple[int, int],
+        crop: bool = True,
+        cache_dir: str | Path | None = None,
+    ) -> None:
+        super().__init__(data, transform)
+        self._size = size
+        self._crop = crop
+        settings = f"v{PREPARATION_VERSION}-{size[0]}x{size[1]}-{'cropped' if crop else 'whole'}"
+        self._cache = None if cache_dir is None else Path(cache_dir) / settings
+
+    def _transform(self, index: int) -> Any:
+        item = self.data[index]
+        return self.transform({**item, "image": to_tensor(self._pixels(item))})
+
+    def _entry(self, item: dict[str, Any]) -> Path | None:
+        return self._cache and self._cache / item["fingerprint"][:2] / f"{item['fingerprint']}.rgb"
+
+    def _pixels(self, item: dict[str, Any]) -> np.ndarray:
+        entry = self._entry(item)
+        if entry:
+            try:
+                return np.fromfile(entry, np.uint8).reshape(*self._size, 3)
+            except (OSError, ValueError):
+                pass  # not cached yet, or cut short
+        try:
+            pixels = prepare_photo(item["image"], size=self._size, crop=self._crop).pixels
+        except PhotoError as error:
+            raise PhotoError(f"{item['image']}: {error}. Replace it, or name it under exclude:.") from error
+        if entry:
+            partial = entry.with_suffix(f".{uuid.uuid4().hex}.partial")  # two ranks may prepare the same photo
+            with writing(entry):
+                entry.parent.mkdir(parents=True, exist_ok=True)
+                try:
+                    partial.write_bytes(pixels.tobytes())
+                    partial.replace(entry)
+                finally:
+                    partial.unlink(missing_ok=True)
+        return pixels
+
+    def fill_cache(self) -> None:
+        """Prepare every photo that is not cached yet, so that unreadable ones stop a run at its start.
+
+        Raises:
+            InputError: naming the photos that cannot be read.
+        """
+
+        def fault(item: dict[str, Any]) -> str | None:
+            try:
+                self._pixels(item)
+            except PhotoError as error:
+                return str(error)
+            return None
+
+        # Each rank starts at another place, and finds the rest done where the cache is shared.
+        start = len(self.data) * dist.get_rank() // dist.get_world_size() if dist.is_initialized() else 0
+        items = [*self.data[start:], *self.data[:start]]
+        new = [item for item in items if (entry := self._entry(item)) and not entry.exists()]
+        quiet = None if logger.isEnabledFor(logging.INFO) else True
+        results = tqdm(
+            map_in_threads(fault, new), "Preparing photos", len(new), leave=False, unit="photo", disable=quiet
+        )
+        if faults := [message for message in results if message]:
+            raise InputError(f"{len(faults)} photo(s) cannot be read:\n- " + _some(faults, most=20, separator="\n- "))
+
+
+def default_batch_size(device: torch.device) -> int:
+    """For scoring. On a CPU, small batches stay in the cache."""
+    return 64 if device.type == "cuda" else max(4, torch.get_num_threads())
+
+
+def photo_loader(
+    dataset: Dataset,
+    *,
+    device: torch.device,
+    batch_size: int | None = None,
+    batch_sampler: Iterable[list[int]] | None = None,
+    workers: int | None = None,
+    **options: Any,
+) -> DataLoader[Any]:
+    """A loader for training, given ``batch_sampler``; otherwise one that shards the dataset across ranks, in order.
+
+    Args:
+        workers: worker processes. By default none on the CPU, whose cores the network needs, and up to 12 on a GPU.
+        options: passed to the ``DataLoader``.
+    """
+    on_gpu = device.type == "cuda"
+    if workers is None:
+        workers = min(cores() // max(torch.cuda.device_count() if dist.is_initialized() else 1, 1), 12) if on_gpu else 0
+    if batch_sampler is not None:
+        options |= {"batch_sampler": batch_sampler, "persistent_workers": workers > 0}
+    else:
+        options["batch_size"] = batch_size or default_batch_size(device)
+        if dist.is_initialized():  # padded to equal shares, so that no rank is left without a batch
+            options.setdefault("sampler", DistributedSampler(dataset, shuffle=False))
+    return DataLoader(dataset, num_workers=workers, pin_memory=on_gpu, **options)

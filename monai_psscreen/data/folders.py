@@ -1,0 +1,92 @@
+"""Finding photos in folders."""
+
+import os
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from monai_psscreen.data.cells import fold, fold_identifier
+from monai_psscreen.errors import InputError
+from monai_psscreen.transforms.reading import PHOTO_SUFFIXES, is_dicom
+
+_LITTER = {
+    *(".ds_store", "thumbs.db", "ehthumbs.db", "desktop.ini", ".directory", ".localized", "icon\r", "dicomdir"),
+    *("__macosx", ".appledouble", ".spotlight-v100", ".fseventsd", ".trashes", "$recycle.bin", "@eadir"),
+    *("system volume information", "lost+found", ".ipynb_checkpoints", ".git"),
+}
+
+
+def walk(folder: Path) -> Iterator[str]:
+    """Every file under a folder except operating-system litter, as sorted relative paths with forward slashes."""
+    if not folder.is_dir():
+        raise InputError(f"The photo folder {folder} does not exist, or is not a folder.")
+    yield from _walk(folder, "", (folder.resolve(),))
+
+
+def _walk(folder: Path, prefix: str, ancestors: tuple[Path, ...]) -> Iterator[str]:
+    try:
+        entries = sorted((entry.name, entry.is_dir()) for entry in os.scandir(folder))
+    except OSError as error:
+        raise InputError(f"Cannot look into {folder}: {error.strerror}.") from error
+    for name, is_folder in entries:
+        if name.lower() in _LITTER or name.startswith(("._", "~$", ".Trash-")):
+            continue
+        if not is_folder:
+            yield prefix + name
+        elif (real := (folder / name).resolve()) not in ancestors:  # a link may lead back up
+            yield from _walk(folder / name, f"{prefix}{name}/", (*ancestors, real))
+
+
+def is_photo(path: Path) -> bool:
+    """Judged by the extension; only DICOM files may lack one."""
+    if path.name.lower().endswith(PHOTO_SUFFIXES):
+        return True
+    try:
+        return path.is_file() and is_dicom(path)
+    except OSError:
+        return False
+
+
+def without_suffix(name: str) -> str:
+    suffix = next((suffix for suffix in PHOTO_SUFFIXES if name.lower().endswith(suffix)), "")
+    return name[: len(name) - len(suffix)]
+
+
+class PhotoIndex:
+    """Photos by the names that a table may give them: with or without folders and extension, in any letter case."""
+
+    def __init__(self, folder: Path, names: list[str]) -> None:
+        self.folder = folder
+        self.names = names
+        self._prefix = fold(folder.absolute().as_posix())
+        self._by_stem: dict[str, list[str]] = defaultdict(list)
+        self._by_folder_and_stem: dict[str, list[str]] = defaultdict(list)
+        for name in names:
+            *_, parent, stem = f"{self._prefix}/{without_suffix(fold(name))}".split("/")
+            self._by_stem[stem].append(name)
+            # Some exports call every photo left.jpg, in one folder per patient.
+            self._by_folder_and_stem[f"{parent}/{stem}"].append(name)
+
+    @classmethod
+    def of_folder(cls, folder: Path) -> "PhotoIndex":
+        return cls(folder, [name for name in walk(folder) if is_photo(folder / name)])
+
+    def find(self, cell: str) -> list[str]:
+        """The photos that a cell may mean. ``./a.jpg`` means only the one at the top of the folder."""
+        typed = cell.replace("\\", "/")
+        wanted = fold_identifier(typed)
+        ending = f"{self._prefix}{wanted[1:]}" if wanted.startswith("./") else "/" + wanted.lstrip("/")
+        parts = without_suffix(wanted.removeprefix("./")).split("/")
+        similar = (self._by_folder_and_stem if len(parts) > 1 else self._by_stem).get("/".join(parts[-2:]), [])
+        paths = {name: f"{self._prefix}/{fold(name)}" for name in similar}
+        found = [name for name, path in paths.items() if path.endswith(ending) or without_suffix(path).endswith(ending)]
+        if len(found) > 1:
+            exact = unicodedata.normalize("NFC", typed.removeprefix("./"))
+            return [name for name in found if exact in unicodedata.normalize("NFC", name)] or found
+        return found
+
+    def resembling(self, cell: str) -> list[str]:
+        """Photos that differ from a cell only in folder, extension or leading zeros. For messages, never for use."""
+        stem = without_suffix(fold(cell).replace("\\", "/").rpartition("/")[2])
+        return [name for zeros in range(12) for name in self._by_stem.get("0" * zeros + stem, [])]

@@ -1,0 +1,105 @@
+"""From logits to probabilities, decisions and referral."""
+
+from collections.abc import Mapping
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+from scipy.special import logit, logsumexp
+
+from monai_psscreen.errors import InputError
+from monai_psscreen.tasks import NORMAL, REFERABLE_GRADES, Task, Tasks
+
+
+class Scaling(BaseModel):
+    """A task's calibration: ``scale * logits + bias``."""
+
+    scale: float = Field(gt=0)
+    bias: list[float]
+
+
+class Decisions(BaseModel):
+    """How a model's logits become results. By default: positive above 0.5, and the likeliest grade.
+
+    Args:
+        thresholds: per task, the probability above which it is positive, or reaches its ``threshold_grades``.
+        referral: per task, the grade from which a patient is referred; empty for the default rule.
+        referral_margin: how far past its threshold, in log odds, a finding must be to refer the patient.
+    """
+
+    model_config = ConfigDict(extra="forbid")
+
+    thresholds: dict[str, Annotated[float, Field(gt=0, lt=1)]] = {}
+    threshold_grades: dict[str, int] = {}
+    calibration: dict[str, Scaling] = {}
+    referral: dict[str, int] = {}
+    referral_margin: float = 0.0
+
+    @classmethod
+    def default(cls, tasks: Tasks) -> "Decisions":
+        """The defaults spelt out, so that a reader of ``model.json`` finds them."""
+        return cls(thresholds={name: 0.5 for name, task in tasks.items() if not task.graded})
+
+    def with_rule(self, rule: Mapping[str, int] | None, tasks: Tasks) -> Self:
+        """Use another referral rule. The margin was fitted for the stored one, so it does not carry over."""
+        for name, grade in (rule or {}).items():
+            if name not in tasks:
+                raise InputError(f"referral: the model has no task {name!r}. It has {', '.join(tasks)}.")
+            if not 1 <= grade < tasks[name].num_classes:
+                raise InputError(
+                    f"referral: {name} needs a grade from 1 to {tasks[name].num_classes - 1}, got {grade}."
+                )
+        if not rule or dict(rule) == self.rule(tasks):
+            return self
+        return self.model_copy(update={"referral": dict(rule), "referral_margin": 0.0})
+
+    def rule(self, tasks: Tasks) -> dict[str, int]:
+        """The referral rule; by default any disease. In a rule, ``normal`` refers an eye that is not normal."""
+        diseases = {name: _default_grade(task) for name, task in tasks.items() if name != NORMAL}
+        return self.referral or diseases or {NORMAL: 1}
+
+    def referable_grade(self, task: Task) -> int:
+        return self.referral.get(task.name, _default_grade(task))
+
+    def probabilities(self, task: Task, logits: np.ndarray) -> np.ndarray:
+        """Calibrated class probabilities (photos, classes) from the task's own logits."""
+        scaling = self.calibration.get(task.name)
+        return task.probabilities(logits if scaling is None else scaling.scale * logits + np.array(scaling.bias))
+
+    def decide(self, task: Task, probabilities: np.ndarray) -> np.ndarray:
+        return self._preferences(task, probabilities).argmax(-1)
+
+    def margins(self, tasks: Tasks, probabilities: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """For each task of the rule, how far each photo is past the point where its decision would refer it."""
+        margins = {}
+        for name, grade in self.rule(tasks).items():
+            lead = _lead(self._preferences(tasks[name], probabilities[name]), grade)
+            margins[name] = -lead if name == NORMAL else lead
+        return margins
+
+    def _preferences(self, task: Task, probabilities: np.ndarray) -> np.ndarray:
+        """Log probabilities, with the classes above the threshold shifted so that they win exactly when it is met."""
+        scores = _log(probabilities)
+        if task.name in self.thresholds:
+            grade = self.threshold_grades.get(task.name, 1)
+            past_threshold = log_odds(probabilities, grade) - logit(self.thresholds[task.name])
+            scores[:, grade:] += (past_threshold - _lead(scores, grade))[:, None]
+        return scores
+
+
+def log_odds(probabilities: np.ndarray, grade: int) -> np.ndarray:
+    """The log odds that the class is at least ``grade``."""
+    scores = _log(probabilities)
+    return logsumexp(scores[:, grade:], axis=1) - logsumexp(scores[:, :grade], axis=1)
+
+
+def _log(probabilities: np.ndarray) -> np.ndarray:
+    return np.log(np.maximum(probabilities, np.finfo(float).tiny))
+
+
+def _lead(scores: np.ndarray, grade: int) -> np.ndarray:
+    return scores[:, grade:].max(1) - scores[:, :grade].max(1)
+
+
+def _default_grade(task: Task) -> int:
+    return min(REFERABLE_GRADES.get(task.name, 1), task.num_classes - 1)

@@ -1,0 +1,13 @@
+from .evaluation_plan import EvaluationPlan as EvaluationPlan
+from .evaluator import ScreeningEvaluator as ScreeningEvaluator
+from .inferer import PhotoInferer as PhotoInferer
+from .process import finalize as finalize
+from .process import initialize as initialize
+from .runtimes import load_runtime as load_runtime
+from .screening import FolderEvaluator as FolderEvaluator
+from .screening import ScreeningPlan as ScreeningPlan
+from .trainer import DualStreamTrainer as DualStreamTrainer
+from .trainer import TrainerEvents as TrainerEvents
+from .trainer import build_optimizer as build_optimizer
+from .trainer import build_schedule as build_schedule
+from .training_plan import TrainingPlan as TrainingPlan

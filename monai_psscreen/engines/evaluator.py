@@ -1,0 +1,104 @@
+"""The evaluator for labelled photos, in training and after it."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from ignite.engine import Events
+from monai.engines import SupervisedEvaluator
+
+from monai_psscreen.data import Collection
+from monai_psscreen.decisions import Decisions
+from monai_psscreen.engines.inferer import PhotoInferer, place
+from monai_psscreen.engines.process import from_all, tune_for
+from monai_psscreen.errors import InputError
+from monai_psscreen.metrics.scores import Scores
+from monai_psscreen.metrics.summary import format_summary, summarize
+from monai_psscreen.tasks import Tasks
+
+__all__ = ["ScreeningEvaluator"]
+
+logger = logging.getLogger(__name__)
+
+
+class ScreeningEvaluator(SupervisedEvaluator):
+    """Score one split, across all ranks, on the labels that each dataset gives.
+
+    Afterwards ``state.logits`` holds every photo's logits, ``state.metric_details`` the content of
+    :func:`compute_screening_metrics`, and ``state.metrics`` the defined ones of mF, mQWK and mAUC over all datasets.
+
+    Args:
+        val_data_loader: yields ``image`` and ``index`` for the items of ``collection.items(split)``.
+        tasks: the network's tasks.
+        decisions: a stored model's thresholds and calibration.
+    """
+
+    def __init__(
+        self,
+        *,
+        device: str | torch.device,
+        val_data_loader: Any,
+        network: torch.nn.Module,
+        collection: Collection,
+        split: str,
+        tasks: Tasks,
+        decisions: Decisions | None = None,
+        inferer: PhotoInferer | None = None,
+        val_handlers: Sequence[Any] | None = None,
+    ) -> None:
+        device = torch.device(device)
+        super().__init__(
+            device=device,
+            val_data_loader=val_data_loader,
+            network=place(network, device),
+            inferer=inferer or PhotoInferer(),
+            prepare_batch=lambda batch, device, _: (batch["image"].to(device, non_blocking=True), None),
+            decollate=False,
+        )
+        self._records = collection.split(split)
+        self._groups = collection.groups
+        self._tasks = tasks
+        self._decisions = decisions or Decisions()
+        self._batches: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self.add_event_handler(Events.STARTED, lambda: tune_for(device))
+        self.add_event_handler(Events.ITERATION_COMPLETED, self._collect)
+        self.add_event_handler(Events.EPOCH_COMPLETED, self._score)
+        self._register_handlers(val_handlers or [])
+
+    def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
+        self._batches.clear()
+        if self._records:
+            super().run(global_epoch)
+
+    def _collect(self) -> None:
+        self._batches.append((self.state.batch["index"].clone(), self.state.output["pred"].float()))
+
+    def _score(self) -> None:
+        own = [torch.cat(column).cpu().numpy() for column in zip(*self._batches, strict=True)]
+        logits = np.full((len(self._records), self._tasks.num_outputs), np.nan)
+        for indices, values in from_all(own):
+            logits[indices] = values
+        if not np.isfinite(logits).all():
+            raise InputError("The network's outputs are not finite. Try a lower learning_rate, or precision float32.")
+
+        records = self._records
+        columns = dict.fromkeys(column for record in records for column in record.subgroups)
+        scores = Scores.from_logits(
+            logits,
+            np.stack([self._tasks.encode(record.labels) for record in records]),
+            tasks=self._tasks,
+            decisions=self._decisions,
+            datasets=[record.dataset for record in records],
+            groups=self._groups,
+            patients=[record.unit[1] for record in records],
+            subgroups={column: [record.subgroups.get(column) for record in records] for column in columns},
+        )
+        overall = summarize(replace(scores, groups=dict.fromkeys(self._groups, "all")))["groups"].get("all", {})
+        self.state.logits, self.state.scores = logits, scores
+        self.state.metric_details = summarize(scores)
+        self.state.metrics = {name: value for name, value in overall.items() if value is not None}
+        for line in format_summary(self.state.metric_details):
+            logger.info("%s", line)

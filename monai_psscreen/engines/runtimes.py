@@ -1,0 +1,82 @@
+"""What runs a stored model: PyTorch, or ONNX Runtime on an exported file."""
+
+import importlib
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import torch
+from timm.models.resnet import BasicBlock, Bottleneck
+from torch import nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from monai_psscreen.engines.inferer import place
+from monai_psscreen.errors import InputError
+from monai_psscreen.store import StoredModel
+
+__all__ = ["load_runtime"]
+
+ONNX_FILES = {"onnx": "model.onnx", "onnx-int8": "model.int8.onnx"}
+
+
+def import_onnx(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise InputError(
+            f'ONNX needs the package {name}. In the project\'s folder, run: pip install ".[onnx]"'
+        ) from error
+
+
+def load_runtime(model: StoredModel, *, runtime: str = "torch", device: torch.device | str = "cpu") -> Any:
+    """A module that maps photos in 0..1 to logits.
+
+    Args:
+        runtime: ``torch``; or ``onnx`` or ``onnx-int8``, which ``psscreen export`` must have written.
+    """
+    if runtime == "torch":
+        return place(model.load_network(), torch.device(device))
+    if runtime not in ONNX_FILES:
+        raise InputError(f"runtime: expected torch, onnx or onnx-int8, got {runtime!r}.")
+    digest = model._info.weights_sha256
+    path = model.bundle_root / "models" / ONNX_FILES[runtime]
+    remedy = f"Run: psscreen export --bundle {model.bundle_root}" + (
+        " --photos FOLDER" if runtime == "onnx-int8" else ""
+    )
+    if not path.is_file():
+        raise InputError(f"{path} does not exist. {remedy}")
+    network = OnnxNetwork(path, on_gpu=torch.device(device).type == "cuda" and runtime == "onnx")
+    if network.session.get_modelmeta().custom_metadata_map.get("weights_sha256") != digest:
+        raise InputError(f"{path} was exported from other weights than the bundle's. {remedy}")
+    return network
+
+
+class OnnxNetwork(nn.Module):
+    """An exported network, with the methods of the original that screening uses."""
+
+    def __init__(self, path: Path, *, on_gpu: bool = False) -> None:
+        super().__init__()
+        runtime = import_onnx("onnxruntime")
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # decoding needs the cores in between
+        wanted = ["CUDAExecutionProvider"] * on_gpu + ["CPUExecutionProvider"]
+        providers = [provider for provider in wanted if provider in runtime.get_available_providers()]
+        self.session = runtime.InferenceSession(path, options, providers=providers)
+
+    def forward_with_attention(self, image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        logits, attention = self.session.run(None, {"image": image.contiguous().cpu().numpy()})
+        return torch.from_numpy(logits), torch.from_numpy(attention)
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        return self.forward_with_attention(image)[0]
+
+
+def fold_batch_norms(network: Any) -> Any:
+    """Merge each batch norm of a ResNet block into the convolution before it, sparing a pass over every map."""
+    for block in [module for module in network.modules() if type(module) in (BasicBlock, Bottleneck, nn.Sequential)]:
+        for (conv_name, conv), (norm_name, norm) in pairwise(list(block.named_children())):
+            if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
+                setattr(block, conv_name, fuse_conv_bn_eval(conv, norm))
+                setattr(block, norm_name, nn.Identity())
+    return network

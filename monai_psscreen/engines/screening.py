@@ -1,0 +1,190 @@
+"""Screening a folder: what there is to do, and the evaluator that does it."""
+
+import copy
+import hashlib
+import logging
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from ignite.engine import Events
+from monai.engines import SupervisedEvaluator
+
+from monai_psscreen.data import FolderDataset, photo_loader
+from monai_psscreen.data.folder_dataset import OK, Outcome, collate_readable, file_stamp
+from monai_psscreen.data.folders import PhotoIndex, is_photo, walk
+from monai_psscreen.data.patients import patients_from_names, patients_from_table
+from monai_psscreen.decisions import Decisions
+from monai_psscreen.engines.inferer import PhotoInferer, place
+from monai_psscreen.engines.journal import Journal
+from monai_psscreen.engines.process import from_all, from_main, is_main, tune_for
+from monai_psscreen.engines.runtimes import fold_batch_norms, load_runtime
+from monai_psscreen.errors import InputError
+from monai_psscreen.settings import InferenceSettings
+from monai_psscreen.store import StoredModel
+
+__all__ = ["FolderEvaluator", "ScreeningPlan"]
+
+logger = logging.getLogger(__name__)
+
+PREDICTIONS, PATIENTS, REPORT = "predictions.csv", "patients.csv", "report.html"
+
+
+def list_files(folder: Path, *, output_dir: Path | None = None) -> list[str]:
+    """Every file that gets a row. Earlier results inside the folder do not."""
+    names = list(walk(folder))
+    if output_dir is not None and output_dir.resolve().is_relative_to(folder.resolve()):
+        within = output_dir.resolve().relative_to(folder.resolve())
+        own = {(within / name).as_posix() for name in (PREDICTIONS, PATIENTS, REPORT)}
+        names = [
+            name
+            for name in names
+            if name not in own and not (name.endswith(".partial") and Path(name).parent == within)
+        ]
+    if not any(is_photo(folder / name) for name in names):
+        raise InputError(
+            f"The folder {folder} holds no photos" + (f", only {len(names)} other file(s)." if names else ".")
+        )
+    return names
+
+
+def screening_network(model: StoredModel, *, runtime: str, device: torch.device) -> Any:
+    return place(fold_batch_norms(load_runtime(model, runtime=runtime, device=device)), device)
+
+
+def score(batch: dict[str, Any], network: Any, inferer: PhotoInferer, device: torch.device) -> list[Outcome]:
+    """Fill in the logits and attention maps of a batch from ``collate_readable``."""
+    if batch["image"] is not None:
+        with torch.inference_mode():
+            outputs = inferer(batch["image"].to(device, non_blocking=True), network.forward_with_attention)
+        readable = [outcome for outcome in batch["outcomes"] if outcome.status == OK]
+        for outcome, logits, attention in zip(
+            readable, *(output.float().cpu().numpy() for output in outputs), strict=True
+        ):
+            if np.isfinite(logits).all():
+                outcome.logits, outcome.attention = logits, attention
+            else:
+                outcome.status, outcome.message = (
+                    "failed",
+                    "the network's output is not finite; try --precision float32",
+                )
+    return batch["outcomes"]
+
+
+class ScreeningPlan:
+    """The model, files and patients of a screening run. Nothing is read until the run needs it."""
+
+    def __init__(self, settings: InferenceSettings) -> None:
+        self.settings = settings
+        self.model = StoredModel(settings.bundle_root)
+
+    @cached_property
+    def _decisions(self) -> Decisions:
+        return self.model._info.with_rule(self.settings.referral, self.model.tasks)
+
+    @cached_property
+    def _journal(self) -> Journal:
+        settings = self.settings
+        facts = self.model._info.weights_sha256, settings.dataset_dir.resolve(), settings.runtime, settings.report
+        return Journal(settings.output_dir, hashlib.sha256(ascii(facts).encode()).hexdigest()[:12])
+
+    def _find_patients(self, names: list[str]) -> dict[str, str] | None:
+        settings = self.settings
+        if settings.patient_from_name and settings.patient_table:
+            raise InputError("Give patient_from_name or patient_table, not both.")
+        if settings.patient_from_name:
+            return patients_from_names(names, settings.patient_from_name)
+        if not settings.patient_table:
+            return None
+        if settings.patient_table.resolve() == (settings.output_dir / PATIENTS).resolve():
+            raise InputError(f"The results would replace {settings.patient_table}. Choose another --output_dir.")
+        return patients_from_table(
+            PhotoIndex(settings.dataset_dir, [name for name in names if is_photo(settings.dataset_dir / name)]),
+            settings.patient_table,
+            images=settings.image_column,
+            patient=settings.patient_column,
+            sheet=settings.table_sheet,
+            encoding=settings.table_encoding,
+        )
+
+    def _open(self, chosen: Sequence[str]) -> list[str]:
+        """Check all that can be checked before scoring, and return the files that still need it."""
+        settings = self.settings
+        rule = self._decisions.rule(self.model.tasks)
+        self._names = list(map(str, chosen)) or list_files(settings.dataset_dir, output_dir=settings.output_dir)
+        self._patients = self._find_patients(self._names)
+        if self._patients is not None:
+            logger.info("Referring from: %s.", ", ".join(f"{task} {grade}" for task, grade in rule.items()))
+        if not settings.resume:
+            self._journal.discard()
+        done = {
+            name
+            for name, outcome in self._journal.read().items()
+            if outcome.status == OK and outcome.stamp == file_stamp(settings.dataset_dir / name)
+        }
+        remaining = [name for name in self._names if name not in done]
+        if done:
+            logger.info(
+                "Continuing: %d of %d files are already scored.", len(self._names) - len(remaining), len(self._names)
+            )
+        return remaining
+
+
+class FolderEvaluator(SupervisedEvaluator):
+    """Score a folder's files, sharded across ranks, streaming each batch's rows to disk.
+
+    ``Events.COMPLETED`` fires once every rank has finished, also when an interrupted run had left nothing to score.
+    """
+
+    def __init__(
+        self,
+        plan: ScreeningPlan,
+        *,
+        dataset: FolderDataset,
+        inferer: PhotoInferer | None = None,
+        val_handlers: Sequence[Any] | None = None,
+    ) -> None:
+        super().__init__(
+            device=plan.settings.device,
+            val_data_loader=[],
+            network=torch.nn.Identity(),  # until run() loads the model
+            inferer=inferer or PhotoInferer(),
+            decollate=False,
+        )
+        self._plan = plan
+        self._dataset = dataset
+        self.add_event_handler(Events.COMPLETED, lambda: from_all(None))
+        self._register_handlers(val_handlers or [])
+
+    def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
+        settings = self._plan.settings
+        self.network = screening_network(self._plan.model, runtime=settings.runtime, device=settings.device)
+        remaining = from_main(self._plan._open(self._dataset.data) if is_main() else None)
+        dataset = copy.copy(self._dataset)
+        dataset.data = remaining[self.state.rank :: dist.get_world_size() if dist.is_initialized() else 1]
+        if not dataset.data:
+            self.fire_event(Events.COMPLETED)
+            return
+        tune_for(settings.device)
+        self.data_loader = photo_loader(
+            dataset,
+            device=settings.device,
+            batch_size=settings.batch_size,
+            workers=settings.workers,
+            sampler=None,
+            collate_fn=collate_readable,
+        )
+        self.state.epoch_length = len(self.data_loader)
+        super().run()
+
+    def _iteration(self, engine: Any, batchdata: dict[str, Any]) -> dict[str, Any]:
+        outcomes = score(batchdata, self.network, engine.inferer, self.state.device)
+        if not self._plan.settings.report:
+            for outcome in outcomes:
+                outcome.attention = None
+        self._plan._journal.append(outcomes)
+        return {"outcomes": outcomes}

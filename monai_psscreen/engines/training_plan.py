@@ -1,0 +1,102 @@
+"""What a training run starts from: its data, its tasks, its first weights and its folder."""
+
+import logging
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from monai_psscreen import __version__, store
+from monai_psscreen.data import read_datasets
+from monai_psscreen.engines.finetuning import extend_network, merged_tasks
+from monai_psscreen.engines.process import from_main
+from monai_psscreen.engines.runs import latest_run, new_run, seen_fingerprints
+from monai_psscreen.errors import InputError
+from monai_psscreen.networks import embed_descriptions
+from monai_psscreen.settings import TrainingSettings
+from monai_psscreen.store import ModelInfo, StoredModel
+from monai_psscreen.tasks import DEFAULT_TASKS, Tasks
+
+__all__ = ["TrainingPlan"]
+
+logger = logging.getLogger(__name__)
+
+
+class TrainingPlan:
+    """Read and check the data of a run, before any network is built. Writes nothing.
+
+    Attributes:
+        collection: the datasets.
+        tasks: what the model gets outputs for.
+        image_size, crop: how photos are prepared; when fine-tuning, as for the model that is tuned.
+    """
+
+    def __init__(self, settings: TrainingSettings) -> None:
+        self.settings = settings
+        self._parent = parent = StoredModel(settings.finetune) if settings.finetune else None
+        known = Tasks({**DEFAULT_TASKS, **(parent.tasks if parent else {})}.values())
+        self.collection = read_datasets(settings.datasets, tasks=known)
+        self.tasks = self.collection.trained_tasks()
+        if parent:
+            self.tasks = merged_tasks(parent.tasks, self.tasks)
+        self.image_size = (parent or settings).image_size
+        self.crop = (parent or settings).crop
+
+    @cached_property
+    def run_folder(self) -> Path:
+        root = self.settings.bundle_root
+        return from_main((latest_run(root) if self.settings.resume else None) or new_run(root))
+
+    def build_network(self, name: str) -> Any:
+        """The seeded first weights of a class in ``monai_psscreen.networks``, or those of the model to fine-tune."""
+        settings = self.settings
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(settings.seed)
+            if self._parent:
+                logger.info("Fine-tuning %s, with its own network and image size.", settings.finetune)
+                network = extend_network(self._parent, self.tasks, text_encoder=settings.text_encoder)
+            else:
+                network = self._new_network(store.network_class(name))
+        if settings.frozen_stages > network.backbone.num_stages:
+            raise InputError(f"frozen_stages: the backbone has {network.backbone.num_stages} stages.")
+        network.backbone.freeze(settings.frozen_stages)
+        network.backbone.checkpointing = settings.activation_checkpointing
+        return network
+
+    def _new_network(self, network_class: Any) -> Any:
+        settings = self.settings
+        embeddings = embed_descriptions(self.tasks.descriptions, text_encoder=settings.text_encoder)
+        network = network_class(
+            num_outputs=self.tasks.num_outputs,
+            text_width=embeddings.shape[1],
+            **settings.model_dump(include={"backbone", "pretrained", "normalize", "stages", "head_width", "head_pool"}),
+        )
+        network.decoupling.text_embeddings.copy_(embeddings)
+        return network
+
+    def _fingerprints(self) -> set[str]:
+        inherited = seen_fingerprints(self._parent) if self._parent else None
+        return {record.fingerprint for record in self.collection.split("train")} | (inherited or set())
+
+    def _describe(self, network: Any, **facts: Any) -> ModelInfo:
+        datasets = {}
+        for record in self.collection.split("train"):
+            licence = self.collection._specs[record.dataset].licence
+            entry = datasets.setdefault(record.dataset, {"photos": 0, "tasks": [], "licence": licence})
+            entry["photos"] += 1
+            entry["tasks"] += [task for task in record.labels if task not in entry["tasks"]]
+        origin = {
+            "package_version": __version__,
+            "run": self.run_folder.name,
+            "datasets": datasets,
+            "settings": self.settings._recipe(),
+            "text_encoder_from_hub": not Path(self.settings.text_encoder).exists(),
+            **facts,
+        }
+        if self._parent:
+            origin["finetuned_from"] = {
+                "weights_sha256": self._parent._info.weights_sha256,
+                **self._parent._info.origin,
+            }
+        return store.describe(network, self.tasks, image_size=self.image_size, crop=self.crop, origin=origin)

@@ -1,0 +1,34 @@
+"""The one exception that users are meant to read."""
+
+from collections.abc import Sequence
+
+from pydantic import ValidationError
+
+__all__ = ["InputError"]
+
+
+class InputError(ValueError):
+    """A file or setting cannot be used. The message names the cause and what to do."""
+
+
+def _some(items: Sequence[object], *, most: int = 5, separator: str = ", ") -> str:
+    """The first few items, and how many more there are."""
+    shown = separator.join(str(item) for item in items[:most])
+    return shown if len(items) <= most else f"{shown}{separator}and {len(items) - most} more"
+
+
+def _explain(error: ValidationError) -> list[str]:
+    """One line per fault, naming the key and the value."""
+    lines = []
+    for fault in error.errors():
+        key = ".".join(str(part) for part in fault["loc"])
+        if fault["type"] == "extra_forbidden":
+            reason = "is not a known key; check its spelling"
+        elif fault["type"] == "missing":
+            reason = "is required"
+        elif fault["type"] == "value_error":
+            reason = fault["msg"].removeprefix("Value error, ")
+        else:
+            reason = f"{fault['msg']}, got {fault['input']!r}"
+        lines.append(f"{key}: {reason}" if key else reason)
+    return lines

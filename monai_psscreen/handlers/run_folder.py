@@ -1,0 +1,155 @@
+"""The record of a run: its settings, splits, log and TensorBoard events."""
+
+import json
+import logging
+from collections import defaultdict
+from typing import Any
+
+from ignite.engine import Engine, Events
+
+from monai_psscreen._files import write_json, write_text, writing
+from monai_psscreen._spreadsheet import as_path, write_csv
+from monai_psscreen.data import PhotoDataset
+from monai_psscreen.engines import TrainerEvents, TrainingPlan
+from monai_psscreen.engines.process import from_main, is_main
+from monai_psscreen.engines.runs import FINGERPRINTS, SETTINGS
+from monai_psscreen.errors import InputError
+
+__all__ = ["RunFolderHandler", "TrainingLogHandler"]
+
+logger = logging.getLogger(__name__)
+
+
+class RunFolderHandler:
+    """When training starts: open the run's folder and log, and prepare the photos. Attach it first.
+
+    Args:
+        datasets: those whose caches are filled.
+    """
+
+    def __init__(self, plan: TrainingPlan, *, datasets: list[PhotoDataset]) -> None:
+        self._plan = plan
+        self._datasets = datasets
+
+    def attach(self, engine: Engine) -> None:
+        engine.add_event_handler(Events.STARTED, self._start)
+
+    def _start(self, engine: Any) -> None:
+        plan = self._plan
+        folder = plan.run_folder
+        record = {"settings": plan.settings._recipe(), "method": type(engine.method).__name__}
+        record["data_sha256"] = plan.collection._digest()
+        begun = (folder / SETTINGS).is_file() and is_main()
+        if earlier := from_main(json.loads((folder / SETTINGS).read_bytes()) if begun else None):
+            self._require_same(earlier, record)
+        for dataset in self._datasets:
+            dataset.fill_cache()
+        if not is_main():
+            return
+        if not begun:
+            rows = ((r.dataset, as_path(r.name), r.patient, r.split) for r in plan.collection.records)
+            write_csv(folder / "splits.csv", ["dataset", "image", "patient", "split"], rows)
+            write_text(
+                folder / FINGERPRINTS, "".join(f"{fingerprint}\n" for fingerprint in sorted(plan._fingerprints()))
+            )
+        write_json(folder / SETTINGS, record)
+        self._open_log(engine)
+        logger.info("Run %s on %s. Outputs: %s.", folder, engine.state.device, ", ".join(plan.tasks))
+        logger.info("Settings: %s", json.dumps(record["settings"]))
+        plan.collection.log()
+        if not plan.collection.split("valid"):
+            logger.warning("There are no validation photos, so the last epoch's model is kept.")
+
+    def _require_same(self, earlier: dict[str, Any], now: dict[str, Any]) -> None:
+        changes = [
+            f"{key} was {value} and is now {now['settings'][key]}"
+            for key, value in earlier["settings"].items()
+            if key != "epochs" and now["settings"].get(key, value) != value
+        ]
+        if earlier["method"] != now["method"]:
+            changes.append(f"the method was {earlier['method']}")
+        if earlier["data_sha256"] != now["data_sha256"]:
+            changes.append("its photos, labels or splits have changed")
+        if changes:
+            raise InputError(
+                f"Cannot resume {self._plan.run_folder}: {'; '.join(changes)}. Repeat that run's command with "
+                "--resume true, or leave --resume out to start a new run."
+            )
+
+    def _open_log(self, engine: Engine) -> None:
+        package = logging.getLogger("monai_psscreen")
+        with writing(self._plan.run_folder / "train.log"):
+            file = logging.FileHandler(self._plan.run_folder / "train.log", encoding="utf-8", errors="backslashreplace")
+        file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        package.addHandler(file)
+
+        def close(_: Engine, error: BaseException | None = None) -> None:
+            if error is not None:
+                file.handle(logging.makeLogRecord({"msg": f"Stopped: {error!r}", "levelname": "ERROR"}))
+            package.removeHandler(file)
+            file.close()
+            for event in events:
+                event.remove()
+            if error is not None:
+                raise error
+
+        events = [engine.add_event_handler(event, close) for event in (Events.COMPLETED, Events.EXCEPTION_RAISED)]
+
+
+class TrainingLogHandler:
+    """Write each loss term, the method's statistics and the validation metrics to the log and to TensorBoard.
+
+    Attach it before the handler that runs ``validator``.
+    """
+
+    def __init__(self, plan: TrainingPlan, *, validator: Engine) -> None:
+        self._plan = plan
+        self._validator = validator
+        self._writer: Any = None
+        self._sums: dict[str, float] = defaultdict(float)
+
+    def attach(self, engine: Engine) -> None:
+        if is_main():
+            engine.add_event_handler(TrainerEvents.LOSSES_READ, self._losses)
+            engine.add_event_handler(Events.EPOCH_COMPLETED, self._epoch)
+            engine.add_event_handler(Events.COMPLETED, self._close)
+            self._validator.add_event_handler(Events.COMPLETED, lambda: self._validation(engine))
+
+    def _write(self, engine: Engine, scalars: dict[str, float]) -> None:
+        with writing(self._plan.run_folder):
+            if self._writer is None:
+                from torch.utils.tensorboard import SummaryWriter
+
+                # A resumed run hides the steps that the interrupted one logged after its last saved state.
+                self._writer = SummaryWriter(str(self._plan.run_folder), purge_step=engine.state.iteration)
+            for tag, value in scalars.items():
+                self._writer.add_scalar(tag, value, engine.state.iteration)
+            self._writer.flush()
+
+    def _losses(self, engine: Any) -> None:
+        for name, value in engine.state.losses.items():
+            self._sums[name] += value * engine.state.losses_steps / engine.state.epoch_length
+        scalars = {f"loss/{name}": value for name, value in engine.state.losses.items()}
+        self._write(engine, scalars | {"learning_rate": engine.optimizer.param_groups[0]["lr"]})
+
+    def _epoch(self, engine: Any) -> None:
+        losses = "  ".join(f"{name} {value:.4f}" for name, value in self._sums.items())
+        logger.info("Epoch %d/%d  %s", engine.state.epoch, engine.state.max_epochs, losses)
+        self._sums.clear()
+        if statistics := engine.method.epoch_statistics():
+            logger.info("%s", "  ".join(f"{name} {value:.2f}" for name, value in statistics.items()))
+            self._write(engine, statistics)
+
+    def _validation(self, trainer: Engine) -> None:
+        state: Any = self._validator.state
+        scalars = {f"validation/{name}": value for name, value in state.metrics.items()}
+        for dataset, by_task in state.metric_details.get("datasets", {}).items():
+            for task, metrics in by_task.items():
+                defined = {name: value for name, value in metrics.items() if name != "n" and value is not None}
+                scalars |= {f"validation_{name}/{dataset}/{task}": value for name, value in defined.items()}
+        self._write(trainer, scalars)
+
+    def _close(self) -> None:
+        if self._writer is not None:
+            self._writer.close()
+            self._writer = None

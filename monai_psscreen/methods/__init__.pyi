@@ -1,0 +1,2 @@
+from .base import Method as Method
+from .psscreen import PSScreen as PSScreen

@@ -1,0 +1,1 @@
+from .summary import compute_screening_metrics as compute_screening_metrics

@@ -1,0 +1,101 @@
+"""The PSScreen paper's metrics: F, QWK and AUC per dataset and task, and their means per group."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from monai_psscreen.decisions import Decisions
+from monai_psscreen.metrics.scores import Scores
+from monai_psscreen.metrics.weighted import defined_mean, paper_metrics
+from monai_psscreen.tasks import DEFAULT_TASKS, Tasks
+
+__all__ = ["compute_screening_metrics"]
+
+Key = tuple[str, ...]
+Statistics = dict[Key, np.ndarray]
+
+
+def compute_screening_metrics(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    *,
+    datasets: Sequence[str],
+    groups: Mapping[str, str] | None = None,
+    tasks: Tasks = DEFAULT_TASKS,
+) -> dict[str, Any]:
+    """Score logits against partial labels, both (photos, outputs), on the known labels only.
+
+    Args:
+        datasets: the dataset of each photo.
+        groups: the group of each dataset; ``meta`` by default.
+
+    Returns:
+        ``groups.<group>.{mF,mQWK,mAUC}`` and ``datasets.<name>.<task>.{n,F,QWK,AUC}``. A metric is None where the
+        labels hold one class, and then takes no part in any mean.
+    """
+    groups = dict.fromkeys(datasets, "meta") | dict(groups or {})
+    return summarize(
+        Scores.from_logits(
+            np.asarray(logits), np.asarray(labels), tasks=tasks, decisions=Decisions(), datasets=datasets, groups=groups
+        )
+    )
+
+
+def summarize(scores: Scores) -> dict[str, Any]:
+    statistics = paper_statistics(scores, np.ones((1, len(scores.datasets))))
+    counts = {
+        ("datasets", dataset, name, "n"): int(task.known[rows].sum())
+        for dataset, rows in scores.by_dataset().items()
+        for name, task in scores.tasks.items()
+        if task.known[rows].any()
+    }
+    figures = {key: as_figure(values[0]) for key, values in statistics.items()}
+    return {"groups": {}, "datasets": {}} | nest(counts | figures)
+
+
+def paper_statistics(scores: Scores, weights: np.ndarray) -> Statistics:
+    """Means go over the datasets of each task first, then over tasks (equation 8)."""
+    statistics: Statistics = {}
+    by_group: dict[Key, dict[str, list[np.ndarray]]] = defaultdict(lambda: defaultdict(list))
+    for dataset, rows in scores.by_dataset().items():
+        for name, task in scores.tasks.items():
+            if len(known := rows[task.known[rows]]):
+                for metric, values in paper_metrics(task.take(known), weights[:, known]).items():
+                    statistics["datasets", dataset, name, metric] = values
+                    by_group["groups", scores.groups[dataset], f"m{metric}"][name].append(values)
+    for key, by_task in by_group.items():
+        statistics[key] = defined_mean([defined_mean(values) for values in by_task.values()])
+    return statistics
+
+
+def as_figure(value: float) -> float | None:
+    return float(value) if np.isfinite(value) else None
+
+
+def nest(flat: Mapping[Any, Any]) -> dict[str, Any]:
+    """``{("a", "b"): 1}`` as ``{"a": {"b": 1}}``."""
+    nested: dict[str, Any] = {}
+    for (*parents, last), value in flat.items():
+        level = nested
+        for parent in parents:
+            level = level.setdefault(parent, {})
+        level[last] = value
+    return nested
+
+
+def format_summary(summary: Mapping[str, Any]) -> list[str]:
+    """Lines for a log."""
+
+    def figures(metrics: Mapping[str, float | None]) -> str:
+        shown = {name: value for name, value in metrics.items() if name != "n"}
+        return "  ".join(f"{name} {'undefined' if value is None else f'{value:.4f}'}" for name, value in shown.items())
+
+    lines = [
+        f"{f'{dataset} / {task}':<44} n {metrics['n']:<6} {figures(metrics)}"
+        for dataset, by_task in summary["datasets"].items()
+        for task, metrics in by_task.items()
+    ]
+    return lines + [f"group {group}: {figures(metrics)}" for group, metrics in summary["groups"].items()]

@@ -1,0 +1,68 @@
+"""Metrics for many weightings of the same photos at once, which makes a bootstrap a few matrix products.
+
+Weights are (weightings, photos) and results are (weightings,), NaN where the labels hold one class. With whole
+weights, each result equals scikit-learn's on the photos repeated that often.
+"""
+
+import numpy as np
+
+from monai_psscreen.metrics.scores import TaskScores
+
+
+def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
+    return np.divide(numerator, denominator, out=np.full(np.shape(numerator), np.nan), where=denominator > 0)
+
+
+def defined_mean(values: np.ndarray | list[np.ndarray], axis: int = 0) -> np.ndarray:
+    """The mean of the values that are not NaN."""
+    return ratio(np.nansum(values, axis), np.isfinite(values).sum(axis))
+
+
+def confusion(task: TaskScores, weights: np.ndarray) -> np.ndarray:
+    """(weightings, true class, decided class), over the photos whose class is known exactly."""
+    classes = task.possible.shape[1]
+    cells = np.eye(classes**2)[task.possible.argmax(1) * classes + task.decisions] * task.exact[:, None]
+    return (weights @ cells).reshape(-1, classes, classes)
+
+
+def paper_metrics(task: TaskScores, weights: np.ndarray) -> dict[str, np.ndarray]:
+    """Macro F1 and quadratic weighted kappa over the classes that occur, and the mean AUC over cut-offs."""
+    counts = confusion(task, weights)
+    true, decided = counts.sum(2), counts.sum(1)
+    defined = np.where((true > 0).sum(1) > 1, 1, np.nan)
+    f1 = defined_mean(ratio(2 * counts.diagonal(axis1=1, axis2=2), true + decided), axis=1)
+    ranks = (true + decided > 0).cumsum(1)  # a class that does not occur adds no distance
+    cost = (ranks[:, :, None] - ranks[:, None, :]) ** 2
+    by_chance = (cost * true[:, :, None] * decided[:, None, :]).sum((1, 2))
+    kappa = 1 - ratio((cost * counts).sum((1, 2)) * true.sum(1), by_chance)
+    areas = [auc(task.from_grade(grade), weights) for grade in range(1, task.possible.shape[1])]
+    return {"F": f1 * defined, "QWK": kappa * defined, "AUC": defined_mean(areas)}
+
+
+def auc(binary: TaskScores, weights: np.ndarray) -> np.ndarray:
+    score = binary.probabilities[:, 1]
+    negatives, positives = (np.flatnonzero(binary.exact & binary.possible[:, side]) for side in (0, 1))
+    negatives = negatives[np.argsort(score[negatives])]
+    running = np.pad(weights[:, negatives].cumsum(1), ((0, 0), (1, 0)))
+    below = np.searchsorted(score[negatives], score[positives], "left")
+    up_to = np.searchsorted(score[negatives], score[positives], "right")
+    wins = (weights[:, positives] * (running[:, below] + running[:, up_to]) / 2).sum(1)
+    return ratio(wins, running[:, -1] * weights[:, positives].sum(1))
+
+
+def screening_metrics(binary: TaskScores, weights: np.ndarray, prevalence: float | None) -> dict[str, np.ndarray]:
+    """Sensitivity, specificity and predictive values, in the sample and at a stated prevalence."""
+    true_negative, false_positive, false_negative, true_positive = confusion(binary, weights).reshape(-1, 4).T
+    sensitivity = ratio(true_positive, true_positive + false_negative)
+    specificity = ratio(true_negative, true_negative + false_positive)
+    metrics = {
+        "sensitivity": sensitivity,
+        "specificity": specificity,
+        "PPV": ratio(true_positive, true_positive + false_positive),
+        "NPV": ratio(true_negative, true_negative + false_negative),
+    }
+    if prevalence is not None:
+        found, cleared = prevalence * sensitivity, (1 - prevalence) * specificity
+        metrics["PPV_at_prevalence"] = ratio(found, found + (1 - prevalence) - cleared)
+        metrics["NPV_at_prevalence"] = ratio(cleared, cleared + prevalence - found)
+    return metrics

@@ -1,0 +1,52 @@
+"""Domain Shifts with Uncertainty (Li et al., ICLR 2022)."""
+
+import torch
+from torch import nn
+
+__all__ = ["DSU"]
+
+
+class DSU(nn.Module):
+    """Redraw each image's channel means and deviations, as widely as they vary across the batch.
+
+    The identity in evaluation mode. Takes and returns (batch, channels, height, width).
+
+    Args:
+        probability: the chance that a batch is perturbed.
+        eps: added to every variance.
+    """
+
+    def __init__(self, *, probability: float = 0.5, eps: float = 1e-6) -> None:
+        super().__init__()
+        if not 0 <= probability <= 1:
+            raise ValueError(f"Expected a probability from 0 to 1, got {probability}.")
+        self.probability = probability
+        self.eps = eps
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self._perturb(x) if self.training else x
+
+    @torch.jit.unused
+    def _perturb(self, x: torch.Tensor) -> torch.Tensor:
+        noise_shape = (2, *x.shape[:2], 1, 1)
+        if torch.compiler.is_compiling():
+            # A branch would be compiled anew for each pattern of points. Zero noise is the identity.
+            fires = torch.rand((), device=x.device) < self.probability
+            noise = torch.randn(noise_shape, device=x.device) * fires
+        elif torch.rand((), device="cpu") < self.probability:
+            noise = torch.randn(noise_shape, device=x.device)
+        else:
+            return x
+
+        exact = x.float()
+        mean = exact.mean((2, 3), keepdim=True)
+        centred = exact - mean
+        # Spelt out, because torch.var is several times slower on channels-last maps on the CPU.
+        positions = x.shape[2] * x.shape[3]
+        deviation = ((centred * centred).sum((2, 3), keepdim=True) / max(positions - 1, 1) + self.eps).sqrt()
+        stretch = noise[0] * self._spread(deviation) / deviation
+        return torch.addcmul(exact + noise[1] * self._spread(mean), centred, stretch).to(x.dtype)
+
+    def _spread(self, statistic: torch.Tensor) -> torch.Tensor:
+        correction = min(len(statistic) - 1, 1)  # one image has no unbiased variance
+        return (statistic.var(0, keepdim=True, correction=correction) + self.eps).sqrt()

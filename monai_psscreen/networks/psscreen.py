@@ -1,0 +1,80 @@
+"""The network of PSScreen (Zheng and Liu, BMVC 2025)."""
+
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from monai_psscreen.networks.backbone import Backbone
+from monai_psscreen.networks.decoupling import ClasswiseLinear, TextGuidedDecoupling
+
+__all__ = ["PSScreenNet"]
+
+
+class PSScreenNet(nn.Module):
+    """A backbone, text-guided decoupling and a classifier, shared by two streams.
+
+    ``forward`` is the deterministic stream: RGB in 0..1 (batch, 3, height, width) to logits (batch, outputs).
+    ``forward_features(image, perturb=True)`` starts the probabilistic one.
+
+    Args:
+        backbone: a timm name.
+        num_outputs: one per binary task and one per grade.
+        text_width: width of a text embedding.
+        head_width: width of a class's feature.
+        head_pool: side of the average pool in front of the head.
+        normalize, stages, pretrained: see :class:`Backbone`.
+    """
+
+    def __init__(
+        self,
+        *,
+        backbone: str = "resnet101.tv_in1k",
+        num_outputs: int = 11,
+        text_width: int = 768,
+        head_width: int = 1024,
+        head_pool: int = 2,
+        normalize: bool = False,
+        stages: int | None = None,
+        pretrained: bool | str | Path = False,
+    ) -> None:
+        super().__init__()
+        # What rebuilds this network around stored weights.
+        self.arguments = {
+            "backbone": backbone,
+            "num_outputs": num_outputs,
+            "text_width": text_width,
+            "head_width": head_width,
+            "head_pool": head_pool,
+            "normalize": normalize,
+            "stages": stages,
+        }
+        self.backbone = Backbone(backbone, pretrained=pretrained, normalize=normalize, stages=stages)
+        self.decoupling = TextGuidedDecoupling(
+            in_channels=self.backbone.out_channels,
+            num_outputs=num_outputs,
+            text_width=text_width,
+            width=head_width,
+            pool=head_pool,
+        )
+        self.hidden = nn.Linear(head_width, head_width)
+        self.classifier = ClasswiseLinear(num_outputs, head_width)
+
+    def forward_features(self, image: torch.Tensor, perturb: bool = False) -> torch.Tensor:
+        """Return the disease-wise features (batch, outputs, head_width)."""
+        return self.decoupling(self.backbone(image, perturb))[0]
+
+    def forward_head(self, features: torch.Tensor) -> torch.Tensor:
+        return self.classifier(self.hidden(features).tanh())
+
+    def classify(self, feature_map: torch.Tensor) -> torch.Tensor:
+        """Return the logits for the backbone's map."""
+        return self.forward_head(self.decoupling(feature_map)[0])
+
+    def forward_with_attention(self, image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return the logits and where each output looked (batch, outputs, height, width), from one pass."""
+        features, attention = self.decoupling(self.backbone(image))
+        return self.forward_head(features), attention
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        return self.classify(self.backbone(image))

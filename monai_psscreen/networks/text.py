@@ -1,0 +1,37 @@
+"""Text embeddings of the classes' descriptions."""
+
+from collections.abc import Sequence
+
+import torch
+
+from monai_psscreen.errors import InputError
+
+__all__ = ["embed_descriptions"]
+
+
+def embed_descriptions(descriptions: Sequence[Sequence[str]], *, text_encoder: str) -> torch.Tensor:
+    """Return one embedding per class (classes, width): the mean over tokens, then over the class's phrases.
+
+    Args:
+        descriptions: the phrases of each class.
+        text_encoder: a model name on the Hugging Face hub, or a folder that ``save_pretrained`` wrote.
+    """
+    from transformers import AutoModel, AutoTokenizer  # slow to import, and inference never needs it
+
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(text_encoder, trust_remote_code=False)
+        encoder = AutoModel.from_pretrained(text_encoder, trust_remote_code=False, weights_only=True).eval()
+    except Exception as error:  # the hub's client raises many unrelated types
+        raise InputError(
+            f"Cannot load the text encoder {text_encoder}: {error}\nDownload it on another machine "
+            "(hf download NAME --local-dir FOLDER) and pass --text_encoder FOLDER."
+        ) from error
+
+    embeddings = []
+    with torch.no_grad():
+        for phrases in descriptions:
+            tokens = tokenizer(list(phrases), padding=True, truncation=True, max_length=256, return_tensors="pt")
+            states = encoder(**tokens).last_hidden_state.float()
+            mask = tokens["attention_mask"].unsqueeze(-1)
+            embeddings.append(((states * mask).sum(1) / mask.sum(1)).mean(0))
+    return torch.stack(embeddings)

@@ -1,0 +1,94 @@
+"""The evaluation report."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from monai_psscreen.data.folder_dataset import jpeg_uri
+from monai_psscreen.engines import EvaluationPlan
+from monai_psscreen.metrics.bootstrap import Estimate
+from monai_psscreen.metrics.clinical import MAX_SUBGROUPS, ClinicalMetrics
+from monai_psscreen.metrics.referral import REFERRAL
+from monai_psscreen.metrics.summary import Key
+from monai_psscreen.reports.figures import task_figure
+from monai_psscreen.reports.pages import describe_thresholds, write_page
+from monai_psscreen.reports.scores_table import label_text
+from monai_psscreen.transforms.preparation import prepare_photo
+
+
+def write_evaluation_page(
+    path: Path,
+    plan: EvaluationPlan,
+    metrics: ClinicalMetrics,
+    estimates: Mapping[Key, Estimate],
+    counts: Mapping[str, Mapping[str, int | None]],
+) -> None:
+    scores, sizes = metrics.scores, metrics.sizes()
+    datasets = [
+        {
+            "name": dataset,
+            "group": scores.groups[dataset],
+            **counts[dataset],
+            "left_out": plan.collection.left_out[dataset],
+            "tasks": [
+                _task(plan, metrics, name, rows) for name in metrics.binary if ("screening", dataset, name) in sizes
+            ],
+            "subgroups": {
+                column: list(values)
+                for column, values in metrics.subgroups.items()
+                if scores.subgroups[column][rows[0]] is not None
+            },
+        }
+        for dataset, rows in scores.by_dataset().items()
+    ]
+    write_page(
+        path,
+        "evaluation.html",
+        model=plan.model._info,
+        settings=plan.settings,
+        notes=_notes(plan, metrics),
+        estimates=estimates,
+        sizes=sizes,
+        groups=dict.fromkeys(dataset["group"] for dataset in datasets),
+        datasets=datasets,
+        thresholds=describe_thresholds(plan.model.tasks, plan.decisions),
+        margin=plan.decisions.referral_margin,
+    )
+
+
+def _notes(plan: EvaluationPlan, metrics: ClinicalMetrics) -> list[str]:
+    notes = []
+    if plan._seen is None:
+        notes.append("The bundle has no record of the model's training photos, so an overlap cannot be ruled out.")
+    elif plan._seen:
+        notes.append(f"The model was trained on {plan._seen} of these photos, which flatters it.")
+    fitted_on = plan.model._info.origin.get("calibration", {})
+    if fitted_on.get("split") == plan.settings.split and set(fitted_on["datasets"]) & set(metrics.scores.datasets):
+        notes.append("The thresholds were fitted on this split of a dataset of the same name, which may flatter them.")
+    if plan._unscored:
+        notes.append(f"Not scored, because the model has no output for them: {', '.join(plan._unscored)}.")
+    for column in metrics.scores.subgroups.keys() - metrics.subgroups.keys():
+        notes.append(f"No figures by {column}: it has more than {MAX_SUBGROUPS} values. Group them in the table.")
+    return notes
+
+
+def _task(plan: EvaluationPlan, metrics: ClinicalMetrics, name: str, rows: np.ndarray) -> dict[str, Any]:
+    binary = metrics.binary[name].take(rows)
+    if name == REFERRAL:  # its score is a margin, not a probability
+        return {"name": name, "title": name, "figure": task_figure(binary, binary, reliability=False), "mistakes": []}
+    task, definition = metrics.scores.tasks[name].take(rows), plan.model.tasks[name]
+    wrong = np.flatnonzero(~task.possible[np.arange(len(rows)), task.decisions])
+    worst = wrong[np.argsort((task.probabilities * task.possible).sum(1)[wrong])][: plan.settings.mistakes]
+    mistakes = [
+        {
+            "name": plan._records[rows[index]].name,
+            "picture": jpeg_uri(prepare_photo(plan._records[rows[index]].path, size=192, crop=plan.model.crop).pixels),
+            "label": label_text(task.possible[index]),
+            "decision": task.decisions[index],
+        }
+        for index in worst
+    ]
+    title = f"{name} (referable from grade {plan.decisions.referable_grade(definition)})" if definition.graded else name
+    return {"name": name, "title": title, "figure": task_figure(task, binary), "mistakes": mistakes}

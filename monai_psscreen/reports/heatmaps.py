@@ -1,0 +1,56 @@
+"""Where in a photo a network found each disease."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+
+from monai_psscreen.tasks import Tasks
+from monai_psscreen.transforms.augmentation import to_unit_range
+from monai_psscreen.transforms.dictionary import to_tensor
+from monai_psscreen.transforms.preparation import Geometry
+
+
+def disease_outputs(tasks: Tasks, probabilities: Mapping[str, np.ndarray]) -> dict[str, int]:
+    """The output that shows each task in one photo. For a graded task it is the likeliest grade above 0."""
+    return {
+        name: tasks.outputs(name).start + (1 + int(probabilities[name][1:].argmax()) if task.graded else 0)
+        for name, task in tasks.items()
+    }
+
+
+def grad_cam(network: Any, pixels: np.ndarray, outputs: Sequence[int]) -> np.ndarray:
+    """Grad-CAM (Selvaraju et al., 2017) on the backbone's last map: (outputs, height, width).
+
+    Gradients stop at that map, so one pass through the backbone serves all outputs.
+    """
+    image = to_unit_range(to_tensor(pixels)[None].to(next(network.parameters()).device))
+    with torch.no_grad():
+        features = network.backbone(image)
+    with torch.enable_grad():
+        logits = network.classify(features.requires_grad_())[0]
+        gradients = [torch.autograd.grad(logits[output], features, retain_graph=True)[0] for output in outputs]
+    maps = [(gradient.mean((2, 3), keepdim=True) * features.detach()).sum(1).relu() for gradient in gradients]
+    return torch.cat(maps).cpu().numpy()
+
+
+def on_original(values: np.ndarray, geometry: Geometry, size: tuple[int, int] | None = None) -> np.ndarray:
+    """A coarse map, scaled to a peak of 1 and laid over the original photo or a copy of that ``size``."""
+    smooth = cv2.resize(values, None, fx=4, fy=4, interpolation=cv2.INTER_CUBIC).clip(min=0)
+    laid = geometry.to_original(smooth, size=size)
+    return laid / max(float(laid.max()), 1e-12)
+
+
+def shrink(pixels: np.ndarray, side: int) -> np.ndarray:
+    zoom = side / max(pixels.shape[:2])
+    size = max(round(pixels.shape[1] * zoom), 1), max(round(pixels.shape[0] * zoom), 1)
+    return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_LINEAR)
+
+
+def overlay(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
+    """Tint a photo from blue to green, colours that a retina does not have."""
+    colours = cv2.applyColorMap((heat * 255).astype(np.uint8), cv2.COLORMAP_WINTER)[..., ::-1]
+    opacity = 0.65 * heat[..., None]
+    return (pixels * (1 - opacity) + colours * opacity).astype(np.uint8)

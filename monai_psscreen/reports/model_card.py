@@ -1,0 +1,41 @@
+"""The documents of a packed bundle."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from monai_psscreen._files import write_text
+from monai_psscreen.reports.pages import describe_thresholds, write_page
+from monai_psscreen.store import ModelInfo
+from monai_psscreen.tasks import Tasks
+
+
+def write_model_card(
+    folder: Path, info: ModelInfo, evaluations: list[dict[str, Any]], *, name: str, authors: str | None
+) -> None:
+    datasets = _datasets(info.origin)
+    write_page(
+        folder / "README.md",
+        "model_card.md",
+        name=name,
+        authors=authors,
+        model=info,
+        datasets=datasets,
+        evaluations=evaluations,
+        thresholds=describe_thresholds(Tasks(info.tasks), info),
+        text=_as_markdown_text,
+    )
+    terms = [f"{dataset}: {facts['licence'] or 'not stated'}" for dataset, facts in datasets]
+    lines = ["Licences of the training data, as stated in the datasets file:", "", *(terms or ["Not known."])]
+    write_text(folder / "data_license.txt", "\n".join(lines) + "\n")
+
+
+def _datasets(origin: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    """Also those of the models that this one was fine-tuned from."""
+    earlier = _datasets(origin["finetuned_from"]) if "finetuned_from" in origin else []
+    return [*origin.get("datasets", {}).items(), *earlier]
+
+
+def _as_markdown_text(text: object) -> str:
+    """HTML is escaped by the template; this disarms links, tables and emphasis."""
+    return re.sub(r"[\\`*\[\]|#]", r"\\\g<0>", " ".join(str(text).split()))

@@ -1,0 +1,45 @@
+"""Filling the HTML templates. Every value is escaped, and a page needs no other file."""
+
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from monai_psscreen import __version__
+from monai_psscreen._files import atomic
+from monai_psscreen.decisions import Decisions
+from monai_psscreen.tasks import Tasks
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("monai_psscreen.reports"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    """Streamed, so that a long list of photos is never in memory at once."""
+    stream = _TEMPLATES.get_template(template).generate(version=__version__, today=date.today().isoformat(), **values)
+    with atomic(path) as partial, partial.open("w", encoding="utf-8", errors="backslashreplace") as file:
+        file.writelines(stream)
+
+
+def describe_thresholds(tasks: Tasks, decisions: Decisions) -> list[dict[str, str]]:
+    """For each task, in words: when it is positive, and whether it refers."""
+    rule = decisions.rule(tasks)
+    rows = []
+    for name, task in tasks.items():
+        threshold = decisions.thresholds.get(name, None if task.graded else 0.5)
+        if threshold is None:
+            decision = "the likeliest grade"
+        elif task.graded:
+            decision = f"grade {decisions.threshold_grades.get(name, 1)} or more above {threshold:.3g}"
+        else:
+            decision = f"positive above {threshold:.3g}"
+        refers = "no" if name not in rule else f"from grade {rule[name]}" if task.graded else "yes"
+        calibrated = "yes" if name in decisions.calibration else "no"
+        rows.append({"task": name, "decision": decision, "calibrated": calibrated, "refers": refers})
+    return rows

@@ -1,0 +1,121 @@
+"""The screening report: photos in order of risk, with findings and heatmaps."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from monai_psscreen._threads import map_in_threads
+from monai_psscreen.data.folder_dataset import OK, jpeg_uri
+from monai_psscreen.engines import ScreeningPlan
+from monai_psscreen.reports.heatmaps import disease_outputs, grad_cam, on_original, overlay, shrink
+from monai_psscreen.reports.pages import describe_thresholds, write_page
+from monai_psscreen.reports.predictions import Predictions, Referral
+from monai_psscreen.tasks import NORMAL
+from monai_psscreen.transforms.preparation import prepare_with_original
+from monai_psscreen.transforms.reading import PhotoError
+
+# Beyond this many, photos are listed without a picture, which keeps the page small enough for a browser.
+_MAX_THUMBNAILS = 20_000
+_PICTURE_SIDE = 360
+
+
+class ScreeningPage:
+    def __init__(self, plan: ScreeningPlan, predictions: Predictions) -> None:
+        self.plan = plan
+        self.predictions = predictions
+        tasks, decisions = predictions.tasks, predictions.decisions
+        self.diseases = [name for name in tasks if name != NORMAL] or [NORMAL]
+        # Each disease's probability, from its referable grade on, and whether it was found at any grade.
+        self.chances = np.stack(
+            [
+                predictions.probabilities[name][:, decisions.referable_grade(tasks[name]) :].sum(1)
+                for name in self.diseases
+            ],
+            1,
+        )
+        self.found = np.stack([predictions.classes[name] for name in self.diseases], 1)
+        if self.diseases == [NORMAL]:
+            self.chances, self.found = 1 - self.chances, 1 - self.found
+
+    def write(
+        self, path: Path, patients: Mapping[str, str], referrals: list[Referral] | None, notes: list[str]
+    ) -> None:
+        predictions, outcomes = self.predictions, self.predictions.outcomes
+        scored = np.flatnonzero([outcome.status == OK for outcome in outcomes])
+        referable = np.max(list(predictions.margins.values()), axis=0) > 0
+        order = scored[np.lexsort((-self.chances.max(1)[scored], ~referable[scored]))]
+        decided = {referral.patient: referral.decision for referral in referrals or []}
+        write_page(
+            path,
+            "screening.html",
+            model=self.plan.model._info,
+            settings=self.plan.settings,
+            notes=notes,
+            diseases=[
+                {
+                    "name": "not normal" if name == NORMAL else name,
+                    "graded": predictions.tasks[name].graded,
+                    "from": predictions.decisions.referable_grade(predictions.tasks[name]),
+                    "count": int(np.count_nonzero(self.found[scored, column])),
+                }
+                for column, name in enumerate(self.diseases)
+            ],
+            scored=len(scored),
+            referable=int(referable[scored].sum()),
+            doubtful=sum(bool(outcomes[index].message) for index in scored),
+            unscored=[outcome for outcome in outcomes if outcome.status != OK],
+            patients=None if referrals is None else Counter(decided.values()),
+            thresholds=describe_thresholds(predictions.tasks, predictions.decisions),
+            margin=predictions.decisions.referral_margin,
+            photos=self._photos(order, patients, decided),
+        )
+
+    def _photos(
+        self, order: np.ndarray, patients: Mapping[str, str], decided: dict[str, str]
+    ) -> Iterator[dict[str, Any]]:
+        count = self.plan.settings.heatmaps
+        heatmaps = map_in_threads(self._heatmaps, order if count == "all" else order[:count])
+        for rank, index in enumerate(order):
+            outcome = self.predictions.outcomes[index]
+            patient = patients.get(outcome.name)
+            yield {
+                "name": outcome.name,
+                "warning": outcome.message,
+                "patient": f"{patient}: {decided[patient]}" if patient else "",
+                "chances": self.chances[index].round(3).tolist(),
+                "found": self.found[index].tolist(),
+                "thumbnail": self.plan._journal.pictures(outcome.name)[0] if rank < _MAX_THUMBNAILS else "",
+                "heatmaps": next(heatmaps, []),
+            }
+
+    @cached_property
+    def _network(self) -> Any:
+        return self.plan.model.load_network().to(self.plan.settings.device)
+
+    def _heatmaps(self, index: int) -> list[tuple[int, str]]:
+        """A picture for each disease found, or else for the likeliest."""
+        model, name = self.plan.model, self.predictions.outcomes[index].name
+        columns = np.flatnonzero(self.found[index]).tolist() or [int(self.chances[index].argmax())]
+        by_task = disease_outputs(
+            model.tasks, {task: rows[index] for task, rows in self.predictions.probabilities.items()}
+        )
+        outputs = [by_task[self.diseases[column]] for column in columns]
+        try:
+            photo, original = prepare_with_original(self.plan.settings.dataset_dir / name, model.image_size, model.crop)
+        except PhotoError:  # moved since it was scored
+            return []
+        attention = self.plan._journal.pictures(name)[1]
+        if self.plan.settings.heatmap == "attention" and attention is not None:
+            maps = attention[outputs]
+        else:
+            maps = grad_cam(self._network, photo.pixels, outputs)
+        picture = shrink(original, _PICTURE_SIDE)
+        size = picture.shape[0], picture.shape[1]
+        return [
+            (column, jpeg_uri(overlay(picture, on_original(values, photo.geometry, size))))
+            for column, values in zip(columns, maps, strict=True)
+        ]

@@ -1,0 +1,167 @@
+"""Tasks, their grades and descriptions, and the label coding. Only this module knows which output is which.
+
+A *label* is the tuple of classes that a photo may belong to: ``(1,)`` for a positive, ``(3,)`` for grade 3,
+``(1, 2, 3)`` for a coarse grade. A task without a label is unknown.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, softmax
+
+__all__ = ["DEFAULT_TASKS", "NEGATIVE", "POSITIVE", "UNKNOWN", "Task", "Tasks"]
+
+POSITIVE, NEGATIVE, UNKNOWN = 1, -1, 0
+NORMAL = "normal"
+
+Label = tuple[int, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """One thing to screen for.
+
+    Args:
+        name: its name in the datasets file and in every output.
+        descriptions: phrases for the text encoder; one group for a binary task, one per grade for a graded one.
+        absent_when_normal: whether a normal eye is negative for it, or has grade 0.
+    """
+
+    name: str
+    descriptions: tuple[tuple[str, ...], ...]
+    absent_when_normal: bool = False
+
+    @property
+    def num_outputs(self) -> int:
+        return len(self.descriptions)
+
+    @property
+    def graded(self) -> bool:
+        return self.num_outputs > 1
+
+    @property
+    def num_classes(self) -> int:
+        return max(self.num_outputs, 2)
+
+    def encode(self, label: Label | None) -> np.ndarray:
+        """Code a label as one value per output. Of a coarse grade, only the excluded grades are known."""
+        if label is None:
+            return np.full(self.num_outputs, UNKNOWN, np.float32)
+        if not label or not all(0 <= value < self.num_classes for value in label):
+            raise ValueError(f"Expected classes from 0 to {self.num_classes - 1} for {self.name}, got {label}.")
+        codes = np.full(self.num_classes, NEGATIVE, np.float32)
+        codes[list(label)] = POSITIVE if len(set(label)) == 1 else UNKNOWN
+        return codes[-self.num_outputs :]
+
+    def possible(self, codes: np.ndarray) -> np.ndarray:
+        """Which classes the codes (..., outputs) allow, as booleans (..., classes). The inverse of ``encode``."""
+        return codes != NEGATIVE if self.graded else np.concatenate([codes != POSITIVE, codes != NEGATIVE], axis=-1)
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        """Class probabilities (..., classes) from this task's logits (..., outputs)."""
+        logits = np.asarray(logits, np.float64)
+        return softmax(logits, axis=-1) if self.graded else expit(np.concatenate([-logits, logits], axis=-1))
+
+
+class Tasks(Mapping[str, Task]):
+    """Tasks by name, in the order of the network's outputs."""
+
+    def __init__(self, tasks: Iterable[Task]) -> None:
+        self._tasks = {task.name: task for task in tasks}
+        self._outputs: dict[str, slice] = {}
+        self.num_outputs = 0
+        for task in self._tasks.values():
+            self._outputs[task.name] = slice(self.num_outputs, self.num_outputs + task.num_outputs)
+            self.num_outputs += task.num_outputs
+
+    def __getitem__(self, name: str) -> Task:
+        return self._tasks[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tasks)
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    def __repr__(self) -> str:
+        return f"Tasks({', '.join(self)})"
+
+    def outputs(self, name: str) -> slice:
+        """Where a task lies among the network's outputs."""
+        return self._outputs[name]
+
+    @property
+    def normal_output(self) -> int | None:
+        """The output of the task ``normal``, whose loss the authors' code balances."""
+        return self._outputs[NORMAL].start if NORMAL in self else None
+
+    @property
+    def descriptions(self) -> list[tuple[str, ...]]:
+        """The phrases of each output."""
+        return [phrases for task in self.values() for phrases in task.descriptions]
+
+    def encode(self, labels: Mapping[str, Sequence[int] | int | None]) -> np.ndarray:
+        """Code one photo's labels as 1 positive, -1 negative, 0 unknown. Labels of other tasks have no output."""
+        return np.concatenate([task.encode(_as_label(labels.get(name))) for name, task in self.items()])
+
+    def complete(self, labels: Mapping[str, Any]) -> dict[str, Any]:
+        """Add what the labels imply: a normal eye has no disease. A given label is never replaced."""
+        known = {name: label for name, label in labels.items() if label is not None}
+        if _as_label(known.get(NORMAL)) != (1,):
+            return known
+        return {name: (0,) for name, task in self.items() if task.absent_when_normal} | known
+
+
+def _as_label(value: Any) -> Label | None:
+    return None if value is None else tuple(int(item) for item in np.ravel(value))
+
+
+def _disease(name: str, *descriptions: tuple[str, ...]) -> Task:
+    return Task(name=name, descriptions=descriptions, absent_when_normal=True)
+
+
+# The terms, spelling included, are those of PSScreen's Table 12, which takes them from FLAIR (Silva-Rodriguez et al.).
+DEFAULT_TASKS = Tasks(
+    [
+        Task(
+            name=NORMAL, descriptions=(("healthy", "no findings", "no lesion signs", "no glaucoma", "no retinopathy"),)
+        ),
+        _disease(
+            "glaucoma",
+            ("optic nerve abnormalities", "abnormal size of the optic cup", "anomalous size in the optic disc"),
+        ),
+        _disease("cataract", ("opacity in the macular area",)),
+        _disease("amd", ("many small drusen", "few medium-sized drusen", "large drusen", "macular degeneration")),
+        _disease(
+            "hypertensive_retinopathy",
+            (
+                "possible signs of haemorraghe with blot, dot, or flame-shaped",
+                "possible presence of microaneurysm, cotton-wool spot, or hard exudate",
+                "arteriolar narrowing",
+                "vascular wall changes",
+                "optic disk edema",
+            ),
+        ),
+        _disease("pathologic_myopia", ("anomalous disc, macular atrophy and possible tessellation",)),
+        _disease(
+            "diabetic_retinopathy",
+            ("no diabetic retinopathy", "no microaneurysms"),
+            ("only few microaneurysms",),
+            (
+                "many exudates near the macula",
+                "many haemorrhages near the macula",
+                "retinal thickening near the macula",
+                "hard exudates",
+                "cotton wool spots",
+                "few severe haemorrhages",
+            ),
+            ("venous beading", "many severe haemorrhages", "intraretinal microvascular abnormality"),
+            ("preretinal or vitreous haemorrhage", "neovascularization"),
+        ),
+    ]
+)
+
+# The grade from which a graded task calls for referral, where that is not simply grade 1.
+REFERABLE_GRADES = {"diabetic_retinopathy": 2}

@@ -1,0 +1,11 @@
+from .augmentation import RandFundusAugmentd as RandFundusAugmentd
+from .dictionary import LoadPhotod as LoadPhotod
+from .dictionary import PreparePhotod as PreparePhotod
+from .labels import CompleteLabelsd as CompleteLabelsd
+from .labels import EncodeLabelsd as EncodeLabelsd
+from .labels import HideLabelsd as HideLabelsd
+from .preparation import Geometry as Geometry
+from .preparation import PreparedPhoto as PreparedPhoto
+from .preparation import prepare_photo as prepare_photo
+from .reading import PhotoError as PhotoError
+from .reading import read_photo as read_photo

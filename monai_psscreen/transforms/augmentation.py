@@ -1,0 +1,115 @@
+"""PSScreen's augmentation, on a photo or a whole batch, on any device."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from monai.config import KeysCollection
+from monai.transforms import MapTransform, Randomizable
+from torch.nn import functional as F
+
+__all__ = ["RandFundusAugmentd"]
+
+
+class RandFundusAugmentd(Randomizable, MapTransform):
+    """Scale, flip, rotate, blur, add noise and shift colours, with the ranges and chances of PSScreen's code.
+
+    Takes RGB as uint8 or in 0..1, shaped (3, H, W) or (batch, 3, H, W), and returns float32 in 0..1. Each photo of
+    a batch gets its own draw. All choices are made on the host, so a GPU is never waited for.
+
+    Args:
+        keys: the photos.
+        mask_key: a mask (1, H, W) or (batch, 1, H, W) that moves with them. What comes into view is 0.
+    """
+
+    def __init__(self, keys: KeysCollection, *, mask_key: str | None = None, allow_missing_keys: bool = False) -> None:
+        MapTransform.__init__(self, keys, allow_missing_keys)
+        self.mask_key = mask_key
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        result = dict(data)
+        grid = None
+        for key in self.key_iterator(result):
+            photo = torch.as_tensor(result[key])
+            images = to_unit_range(photo.reshape(-1, *photo.shape[-3:]))
+            if grid is None:
+                grid = self._draw_grid(images)
+            images = F.grid_sample(images, grid, align_corners=False)
+            result[key] = self._change_appearance(images).reshape(photo.shape)
+        if grid is not None and self.mask_key is not None:
+            mask = torch.as_tensor(result[self.mask_key])
+            masks = mask.reshape(len(grid), -1, *mask.shape[-2:]).float()
+            moved = F.grid_sample(masks, grid, mode="nearest", align_corners=False)
+            result[self.mask_key] = moved.reshape(mask.shape).to(mask.dtype)
+        return result
+
+    def _draw_grid(self, images: torch.Tensor) -> torch.Tensor:
+        """Scaling, cropping, both flips and rotation as one resampling."""
+        count, _, height, width = images.shape
+        scale = np.where(self.R.rand(count) < 0.5, self.R.uniform(0.8, 1.2, count), 1)
+        angle = np.where(self.R.rand(count) < 0.5, np.radians(self.R.uniform(-30, 30, count)), 0)
+        flips = np.where(self.R.rand(count, 2, 1) < 0.5, -1, 1)
+        offset = self.R.uniform(-1, 1, (count, 2, 1)) * np.maximum(1 - 1 / scale, 0)[:, None, None]
+        cos, sin = np.cos(angle), np.sin(angle)
+        rotation = np.stack([cos, -sin * height / width, sin * width / height, cos], axis=1).reshape(count, 2, 2)
+        matrices = np.concatenate([flips * rotation / scale[:, None, None], offset], axis=2)
+        return F.affine_grid(_beside(images, matrices), list(images.shape), align_corners=False)
+
+    def _change_appearance(self, images: torch.Tensor) -> torch.Tensor:
+        def chosen(chance: float) -> list[int]:
+            return np.flatnonzero(self.R.rand(len(images)) < chance).tolist()
+
+        for index in chosen(0.3):
+            images[index] = median_blur(images[index], int(self.R.choice([3, 5, 7])))
+        for index in chosen(0.5):
+            generator = torch.Generator(images.device).manual_seed(int(self.R.randint(2**31)))
+            noise = torch.randn(images.shape[1:], generator=generator, device=images.device)
+            images[index].add_(noise, alpha=self.R.uniform(0, 0.38) ** 0.5 / 255).clamp_(0, 1)
+        for index in chosen(0.3):
+            hue, saturation, value = self.R.uniform(-10, 10, 3)
+            images[index] = shift_hsv(images[index], hue / 180, saturation / 255, value / 255)
+        for index in chosen(0.3):
+            contrast, brightness = self.R.uniform(-0.2, 0.2, 2)
+            images[index].mul_(1 + contrast).add_(brightness).clamp_(0, 1)
+        return images
+
+
+def to_unit_range(images: torch.Tensor) -> torch.Tensor:
+    """Photos travel as uint8, a quarter of the size, and become floats on the device."""
+    return images.float().div_(255) if images.dtype == torch.uint8 else images.float()
+
+
+def _beside(images: torch.Tensor, values: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(values.astype(np.float32)).to(images.device, non_blocking=True)
+
+
+def median_blur(image: torch.Tensor, size: int) -> torch.Tensor:
+    """Median-filter (3, H, W) in 0..1, at 8-bit precision."""
+    levels = (image * 255).round()
+    if image.device.type != "cpu":
+        return _window_median(levels, size) / 255
+    # OpenCV keeps a running histogram, which is far cheaper on a CPU than sorting every window.
+    blurred = cv2.medianBlur(levels.byte().permute(1, 2, 0).contiguous().numpy(), size)
+    return torch.from_numpy(blurred).permute(2, 0, 1) / 255
+
+
+def _window_median(image: torch.Tensor, size: int) -> torch.Tensor:
+    padded = F.pad(image, [size // 2] * 4, mode="replicate")
+    return padded.unfold(1, size, 1).unfold(2, size, 1).flatten(3).median(3).values
+
+
+def shift_hsv(image: torch.Tensor, hue: float, saturation: float, value: float) -> torch.Tensor:
+    """Add to the hue (in turns), saturation and value of (3, H, W) in 0..1."""
+    red, green, blue = image
+    top = image.amax(0)
+    chroma = top - image.amin(0)
+    span = chroma.clamp(min=1e-8)
+    sector = torch.where(
+        top == red, (green - blue) / span, torch.where(top == green, (blue - red) / span + 2, (red - green) / span + 4)
+    )
+    new_value = (top + value).clamp(0, 1)
+    new_chroma = new_value * (chroma / top.clamp(min=1e-8) + saturation).clamp(0, 1)
+    phases = torch.stack([(sector + 6 * hue + start) % 6 for start in (5, 3, 1)])
+    return new_value - new_chroma * torch.minimum(phases, 4 - phases).clamp(0, 1)

@@ -1,0 +1,91 @@
+import json
+import os
+import runpy
+import shutil
+import string
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+from hypothesis import settings
+
+from monai_psscreen.apps.demo import SITES, draw_sites
+from tests.helpers import TINY, run
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if "PSSCREEN_SHARED" not in os.environ:
+        pytest.skip("needs the real photos and parity figures: set PSSCREEN_SHARED to their folder")
+    return Path(os.environ["PSSCREEN_SHARED"]).resolve(strict=True)
+
+
+@pytest.fixture(scope="session")
+def reference(shared):
+    """The seeded inputs, and what the authors' code computes from them."""
+    expected = json.loads((shared / "reference" / "expected.json").read_text())
+    return SimpleNamespace(expected=expected, **runpy.run_path(str(shared / "reference" / "seeded.py")))
+
+
+@pytest.fixture(scope="session")
+def text_encoder(tmp_path_factory):
+    """A real, tiny BERT that spells its words."""
+    from transformers import BertConfig, BertModel, BertTokenizerFast
+
+    folder = tmp_path_factory.mktemp("text_encoder")
+    characters = string.ascii_lowercase + string.digits
+    vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *characters, *(f"##{each}" for each in characters)]
+    (folder / "vocab.txt").write_text("\n".join(vocabulary))
+    BertTokenizerFast.from_pretrained(folder).save_pretrained(folder)
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    BertModel(BertConfig(vocab_size=len(vocabulary), **sizes)).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def sites(tmp_path_factory):
+    """The demo's four sites, with 12 patients each."""
+    folder = tmp_path_factory.mktemp("sites")
+    draw_sites(folder, seed=1, sites={name: site._replace(patients=12) for name, site in SITES.items()})
+    return SimpleNamespace(root=folder, datasets=folder / "datasets.yaml", photos=folder / "data/new_clinic/photos")
+
+
+@pytest.fixture(scope="session")
+def tiny(sites, text_encoder):
+    """Settings for a training run of a second."""
+    return TINY | {"datasets": sites.datasets, "text_encoder": text_encoder}
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, tiny):
+    """A bundle that tests only read."""
+    root = tmp_path_factory.mktemp("trained")
+    run("train", bundle_root=root, **tiny)
+    return root
+
+
+@pytest.fixture
+def bundle(trained, tmp_path):
+    """A bundle that a test may change."""
+    return shutil.copytree(trained, tmp_path / "bundle", ignore=shutil.ignore_patterns("cache"))
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """The whole demo, run outside the checkout. Its model has learnt something."""
+    folder = tmp_path_factory.mktemp("demo")
+    done = subprocess.run([sys.executable, "-m", "monai_psscreen.cli", "demo"], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return SimpleNamespace(root=folder / "psscreen_demo", output=done.stdout)

@@ -1,0 +1,141 @@
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from scipy.stats import norm
+from sklearn.metrics import cohen_kappa_score, f1_score, roc_auc_score
+
+from monai_psscreen.decisions import Decisions
+from monai_psscreen.metrics import compute_screening_metrics
+from monai_psscreen.metrics.bootstrap import bootstrap
+from monai_psscreen.metrics.calibration import fit_cut, fit_decisions, fit_scaling
+from monai_psscreen.metrics.clinical import ClinicalMetrics
+from monai_psscreen.metrics.referral import referral_scores
+from monai_psscreen.metrics.scores import Scores, TaskScores
+from monai_psscreen.metrics.weighted import auc, paper_metrics, screening_metrics
+from monai_psscreen.tasks import DEFAULT_TASKS, Tasks
+
+DR = "diabetic_retinopathy"
+
+
+def only(*names):
+    return Tasks(DEFAULT_TASKS[name] for name in names)
+
+
+def scores_of(tasks, logits, labels, patients=None, decisions=None):
+    codes = np.array([tasks.encode(label) for label in labels])
+    return Scores.from_logits(
+        np.array(logits, float),
+        codes,
+        tasks=tasks,
+        decisions=decisions or Decisions(),
+        datasets=["a"] * len(codes),
+        groups={"a": "meta"},
+        patients=patients,
+    )
+
+
+@given(st.lists(st.tuples(*[st.integers(0, 4)] * 2, st.integers(0, 3)), min_size=2, max_size=25), st.integers(0, 99))
+def test_weighted_metrics_equal_scikit_learn_on_repeated_photos(photos, seed):
+    truth, decided, repeats = np.array(photos).T
+    assume(len(set(truth[repeats > 0])) > 1)
+    probabilities = np.random.default_rng(seed).integers(1, 4, (len(truth), 5)) / 16  # with ties
+    found = paper_metrics(TaskScores(np.eye(5, dtype=bool)[truth], probabilities, decided), repeats[None].astype(float))
+    truth, decided, probabilities = (np.repeat(array, repeats, axis=0) for array in (truth, decided, probabilities))
+    cuts = range(truth.min() + 1, truth.max() + 1)
+    assert found["F"] == pytest.approx(f1_score(truth, decided, average="macro"))
+    assert found["QWK"] == pytest.approx(cohen_kappa_score(truth, decided, weights="quadratic"))
+    assert found["AUC"] == pytest.approx(np.mean([roc_auc_score(truth >= cut, probabilities[:, cut:].sum(1)) for cut in cuts]))
+
+
+def test_a_task_with_one_class_is_undefined_and_spoils_no_mean():
+    labels = [[1, -1], [-1, -1], [0, -1]]
+    metrics = compute_screening_metrics([[2, 1], [-2, 1], [9, 1]], labels, datasets="aaa", tasks=only("amd", "glaucoma"))
+    assert metrics["datasets"]["a"]["glaucoma"] == {"n": 3, "F": None, "QWK": None, "AUC": None}
+    assert metrics["datasets"]["a"]["amd"]["n"] == 2
+    assert metrics["groups"]["meta"] == {"mF": 1, "mQWK": 1, "mAUC": 1}
+
+
+def test_a_coarse_grade_counts_only_at_the_cut_offs_that_it_settles():
+    scores = scores_of(only(DR), 9 * np.eye(5)[[0, 4, 0]], [{DR: 0}, {DR: 4}, {DR: [1, 2, 3]}]).tasks[DR]
+    assert [scores.from_grade(grade).known.sum() for grade in (1, 2, 3, 4)] == [3, 2, 2, 3]
+    metrics = paper_metrics(scores, np.ones((1, 3)))
+    assert metrics["F"] == metrics["QWK"] == 1
+    assert metrics["AUC"] == pytest.approx((0.75 + 1 + 1 + 1) / 4, abs=0.07)
+
+
+def test_predictive_values():
+    truth, decided = np.repeat([[1, 1], [1, 0], [0, 1], [0, 0]], [9, 1, 2, 8], axis=0).T
+    found = screening_metrics(TaskScores(np.eye(2, dtype=bool)[truth], np.eye(2)[decided], decided), np.ones((1, 20)), 0.1)
+    assert [value.item() for value in found.values()] == pytest.approx([0.9, 0.8, 9 / 11, 8 / 9, 9 / 27, 72 / 73])
+
+
+def test_referral_is_by_the_worse_eye_and_known_only_where_labels_settle_it():
+    tasks = only("normal", "glaucoma", DR)
+    clear, mild = {"glaucoma": 0, DR: 0}, {"glaucoma": 0, DR: 1}
+    eyes = [{"normal": 1}, mild, clear, {DR: 2}, clear, {"glaucoma": 0}, clear, {"glaucoma": 0, DR: [1, 2]}]
+    logits = np.tile([0, -3, 3, 0, 0, 0, 0], (8, 1))
+    logits[1, 3] = logits[3, 4] = 9
+    referral = referral_scores(scores_of(tasks, logits, eyes, patients=list("aabbccdd")), tasks, Decisions())
+    assert referral.known.tolist() == [True, False, True] + [False] * 5
+    assert referral.possible[[0, 2], 1].tolist() == [False, True]
+    assert referral.decisions[[0, 2]].tolist() == [0, 1]
+
+
+@given(st.lists(st.floats(-8, 8), min_size=5, max_size=5), st.floats(0.01, 0.99))
+def test_a_graded_threshold_decides_the_side_and_referral_agrees(logits, threshold):
+    tasks, decisions = only(DR), Decisions(thresholds={DR: threshold}, threshold_grades={DR: 2})
+    probabilities = decisions.probabilities(tasks[DR], np.array([logits]))
+    assume(abs(probabilities[0, 2:].sum() - threshold) > 1e-9)
+    referable = decisions.decide(tasks[DR], probabilities)[0] >= 2
+    assert referable == (probabilities[0, 2:].sum() > threshold) == (decisions.margins(tasks, {DR: probabilities})[DR][0] > 0)
+
+
+def test_intervals_cover_the_truth_although_eyes_are_correlated():
+    random, covered = np.random.default_rng(0), []
+    truths = {("AUC",): norm.cdf(1.2 / 2**0.5), ("sensitivity",): norm.cdf(0.6)}
+    for _ in range(300):
+        sick = np.repeat(random.random(200) < 0.4, 2)
+        logits = 1.2 * sick - 0.6 + 0.9**0.5 * np.repeat(random.normal(size=200), 2) + 0.1**0.5 * random.normal(size=400)
+        scores = scores_of(only("amd"), logits[:, None], [{"amd": int(eye)} for eye in sick], np.arange(400) // 2)
+
+        def statistics(weights, task=scores.tasks["amd"]):
+            return {("AUC",): auc(task, weights), ("sensitivity",): screening_metrics(task, weights, None)["sensitivity"]}
+
+        estimates = bootstrap(scores, statistics, resamples=300, seed=len(covered))
+        covered.append([estimates[key].interval[0] <= truth <= estimates[key].interval[1] for key, truth in truths.items()])
+    assert np.mean(covered, axis=0) == pytest.approx([0.95, 0.95], abs=0.035)
+
+
+def test_scaling_undoes_overconfidence():
+    random = np.random.default_rng(0)
+    true_logits = random.normal(-1, 1.5, (5000, 1))
+    truth = random.random(5000) < 1 / (1 + np.exp(-true_logits[:, 0]))
+    scaling = fit_scaling(DEFAULT_TASKS["amd"], 3 * true_logits + 2, np.stack([~truth, truth], 1))
+    assert (scaling.scale, scaling.bias[0]) == pytest.approx((1 / 3, -2 / 3), abs=0.06)
+
+
+def test_the_cut_for_best_f_is_the_best_of_all_cuts():
+    random = np.random.default_rng(0)
+    truth = random.random(80) < 0.3
+    scores = truth + random.normal(size=80).round(1)
+    best = max(f1_score(truth, scores >= cut, average="macro") for cut in scores)
+    assert f1_score(truth, scores > fit_cut(scores, truth, sensitivity=None), average="macro") == pytest.approx(best)
+
+
+def test_a_target_sensitivity_holds_on_new_patients_for_tasks_and_for_referral():
+    random, tasks, reached = np.random.default_rng(0), only("glaucoma", DR), []
+
+    def sample(size):
+        glaucoma, grades = random.random(size) < 0.1, random.choice(5, size, p=[0.7, 0.1, 0.1, 0.05, 0.05])
+        logits = np.column_stack([2 * glaucoma, 2 * np.eye(5)[grades]]) + random.normal(size=(size, 6))
+        labels = [{"glaucoma": int(first), DR: second} for first, second in zip(glaucoma, grades, strict=True)]
+        return logits, scores_of(tasks, logits, labels, np.arange(size) // 2)
+
+    new_logits, new_scores = sample(6000)
+    for _ in range(40):
+        decisions, fitted = fit_decisions(*sample(300), tasks, Decisions(), sensitivity=0.9)
+        binary = ClinicalMetrics(new_scores.rescored(new_logits, tasks, decisions), tasks, decisions).binary
+        reached.append([screening_metrics(binary[name], np.ones((1, 6000)), None)["sensitivity"][0] for name in fitted])
+    assert fitted == ["glaucoma", DR, "referral"]
+    assert np.mean(reached, axis=0) == pytest.approx([0.9] * 3, abs=0.03)

@@ -1,0 +1,39 @@
+"""A short training on real photos, and what must hold for a model that has learnt from them."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from monai_psscreen import Screener
+from monai_psscreen.transforms import read_photo
+from tests.helpers import evaluate, run
+from tests.photo_formats import LOSSLESS
+
+
+@pytest.fixture(scope="module")
+def real_model(shared, tmp_path_factory):
+    root = tmp_path_factory.mktemp("real")
+    short = {"image_size": 128, "epochs": 1, "steps_per_epoch": 150, "warmup_epochs": 1}
+    run("train", "quick", bundle_root=root, datasets=shared / "data/sites/datasets.yaml", **short)
+    return root
+
+
+def test_it_learns(shared, real_model, tmp_path):
+    metrics = evaluate(real_model, tmp_path, datasets=shared / "data/sites/datasets.yaml")
+    assert metrics["groups"]["odir"]["mAUC"] > 0.6
+    assert metrics["datasets"]["odir_test"]["pathologic_myopia"]["AUC"] > 0.85
+
+
+def test_format_orientation_and_canvas_make_no_difference(shared, real_model, tmp_path):
+    original = shared / "data/photos/full-size/palm_P0001.jpg"
+    pixels = read_photo(original)
+    copies = [save(pixels, tmp_path) for save in LOSSLESS.values()]
+    canvas = np.pad(pixels, ((701, 1900), (2203, 998), (0, 0)))
+    Image.fromarray(canvas).save(tmp_path / "canvas.bmp")
+    others = [shared / "data/photos/full-size" / name for name in ("hrf_01_h.jpg", "refuge_T0001.jpg")]
+
+    table = Screener.from_bundle(real_model).predict([original, *copies, tmp_path / "canvas.bmp", *others])
+    values = table.filter(like="_probability").to_numpy()
+    shifts = np.abs(values - values[0]).max(1)
+    assert shifts[:-2].max() < 0.02
+    assert shifts[-2:].min() > 0.02
