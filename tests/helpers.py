@@ -30,20 +30,23 @@ TINY = {
 }
 
 
-def run(*configs, **settings):
-    """Run bundle configs in this process. An error that is meant for the user is raised bare."""
+def open_workflow(*configs, **settings):
     settings = {key: str(value) if isinstance(value, Path) else value for key, value in settings.items()}
     files = [str(CONFIGS / f"{name}.json") for name in configs]
     workflow = ConfigWorkflow(files, workflow_type=None, logging_file=False, **settings)
+    workflow.initialize()
+    return workflow
+
+
+def run(*configs, **settings):
+    """Run bundle configs in this process. An error that is meant for the user is raised bare."""
     try:
-        workflow.initialize()
-        workflow.run()
+        open_workflow(*configs, **settings).run()
     except RuntimeError as error:
         cause = error
         while cause is not None and not isinstance(cause, InputError):
             cause = cause.__cause__
         raise (cause or error) from None
-    return workflow
 
 
 def command(config, *, launcher=(), overlays=(), **settings):

@@ -50,7 +50,7 @@ def test_weighted_metrics_equal_scikit_learn_on_repeated_photos(photos, seed):
 
 def test_a_task_with_one_class_is_undefined_and_spoils_no_mean():
     labels = [[1, -1], [-1, -1], [0, -1]]
-    metrics = compute_screening_metrics([[2, 1], [-2, 1], [9, 1]], labels, datasets="aaa", tasks=only("amd", "glaucoma"))
+    metrics = compute_screening_metrics([[2, 1], [-2, 1], [9, 1]], labels, datasets=["a"] * 3, tasks=only("amd", "glaucoma"))
     assert metrics["datasets"]["a"]["glaucoma"] == {"n": 3, "F": None, "QWK": None, "AUC": None}
     assert metrics["datasets"]["a"]["amd"]["n"] == 2
     assert metrics["groups"]["meta"] == {"mF": 1, "mQWK": 1, "mAUC": 1}
@@ -61,7 +61,7 @@ def test_a_coarse_grade_counts_only_at_the_cut_offs_that_it_settles():
     assert [scores.from_grade(grade).known.sum() for grade in (1, 2, 3, 4)] == [3, 2, 2, 3]
     metrics = paper_metrics(scores, np.ones((1, 3)))
     assert metrics["F"] == metrics["QWK"] == 1
-    assert metrics["AUC"] == pytest.approx((0.75 + 1 + 1 + 1) / 4, abs=0.07)
+    assert metrics["AUC"] == pytest.approx((0.75 + 1 + 1 + 1) / 4)
 
 
 def test_predictive_values():

@@ -1,0 +1,204 @@
+"""Photos per second against the plain baseline, with ResNet-101 at 512 px, on CUDA if there is one.
+
+    python benchmarks/speed.py [prepare] [screen] [train] [--photos FOLDER_OF_CAMERA_ORIGINALS]
+
+Each contender lives in its own process, so that none profits from another's allocator settings. They take turns;
+the first round warms up and is not counted.
+"""
+
+import argparse
+import multiprocessing
+import os
+import shutil
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from itertools import cycle, islice
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import baseline
+import cv2
+import numpy as np
+import torch
+from ignite.engine import Events
+from monai.bundle import ConfigWorkflow
+from PIL import Image
+
+from monai_psscreen import store
+from monai_psscreen.apps.export import export
+from monai_psscreen.apps.init import bundle_template
+from monai_psscreen.data.synthetic import Camera, draw_findings, draw_fundus
+from monai_psscreen.networks import PSScreenNet
+from monai_psscreen.tasks import DEFAULT_TASKS
+from monai_psscreen.transforms import prepare_photo
+
+ON_GPU = torch.cuda.is_available()
+DEVICE = "cuda" if ON_GPU else "cpu"
+# The paper's batch of 16 needs more memory than many CPU machines have.
+TRAINING_BATCH, STEPS, FOLDER_SIZE = (16, 50, 4000) if ON_GPU else (4, 1, 24)
+LOADING = {"device": DEVICE, "workers": min(os.cpu_count() or 1, 12) if ON_GPU else 0}
+
+
+@dataclass
+class Turns:
+    """A contender's end of the race. It calls ``finished`` after each round, which returns at its next turn."""
+
+    pipe: Connection
+    start: float = 0.0
+
+    def wait(self) -> None:
+        if not self.pipe.recv():
+            raise SystemExit
+        self.start = time.perf_counter()
+
+    def finished(self, photos: int, waited: float | None = None) -> None:
+        if ON_GPU:
+            torch.cuda.synchronize()
+        seconds = time.perf_counter() - self.start
+        self.pipe.send((photos / seconds, None if waited is None else waited / seconds))
+        self.wait()
+
+
+def workflow(config: str, folder: Path, **settings: Any) -> ConfigWorkflow:
+    file = str(bundle_template() / "configs" / config)
+    flow = ConfigWorkflow(file, workflow_type=None, logging_file=False, bundle_root=str(folder), **settings)
+    flow.initialize()
+    return flow
+
+
+def photos_in(folder: Path) -> list[Path]:
+    return sorted((folder / "photos").iterdir())
+
+
+def prepare_with(prepare: Callable[..., object], folder: Path, turns: Turns) -> None:
+    cv2.setNumThreads(1)
+    while True:
+        for _ in range(20):
+            prepare(folder / "largest.jpg", size=512)
+        turns.finished(20)
+
+
+def screen_plainly(folder: Path, turns: Turns) -> None:
+    while True:
+        baseline.screen(photos_in(folder), folder / "models/model.pt", folder / "plain.txt", batch_size=64 if ON_GPU else 4, **LOADING)
+        turns.finished(FOLDER_SIZE)
+
+
+def screen_with(runtime: str, folder: Path, turns: Turns) -> None:
+    while True:
+        workflow("inference.json", folder, runtime=runtime).run()
+        turns.finished(FOLDER_SIZE)
+
+
+def train_plainly(folder: Path, turns: Turns) -> None:
+    for step, _ in enumerate(baseline.training_steps(photos_in(folder), batch_size=TRAINING_BATCH, **LOADING), 1):
+        if step % STEPS == 0:
+            turns.finished(STEPS * TRAINING_BATCH)
+
+
+def train(text_encoder: str, folder: Path, turns: Turns) -> None:
+    labels = {name: "grade" if task.graded else "flag" for name, task in DEFAULT_TASKS.items() if name != "normal"}
+    entry = {"name": "photos", "images": "photos", "from_name": "(?P<flag>.)_(?P<grade>.)", "labels": labels, "split": "train"}
+    (folder / "datasets.yaml").write_text(str({"datasets": [entry]}))
+    settings = {"pretrained": False, "text_encoder": text_encoder, "batch_size": TRAINING_BATCH, "steps_per_epoch": 10**6}
+    trainer = workflow("train.json", folder, **settings).parser.get_parsed_content("train#trainer")
+    waits: list[float] = []
+    trainer.add_event_handler(Events.GET_BATCH_STARTED, lambda: waits.append(-time.perf_counter()))
+    trainer.add_event_handler(Events.GET_BATCH_COMPLETED, lambda: waits.append(time.perf_counter()))
+
+    @trainer.on(Events.ITERATION_COMPLETED(every=STEPS))
+    def end_round() -> None:
+        turns.finished(STEPS * TRAINING_BATCH, sum(waits))
+        waits.clear()
+
+    trainer.run()
+
+
+def contend(work: Callable[[Path, Turns], None], folder: Path, pipe: Connection) -> None:
+    os.dup2(os.open(folder / "contenders.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND), 2)
+    turns = Turns(pipe)
+    turns.wait()
+    work(folder, turns)
+
+
+def race(title: str, contenders: dict[str, Callable[[Path, Turns], None]], folder: Path, repeats: int) -> None:
+    context = multiprocessing.get_context("spawn")
+    pipes, processes = {}, []
+    for name, work in contenders.items():
+        pipes[name], their_end = context.Pipe()
+        processes.append(context.Process(target=contend, args=(work, folder, their_end)))
+        processes[-1].start()
+        their_end.close()
+    rounds = []
+    try:
+        for _ in range(repeats + 1):
+            rounds.append({name: pipe.send(True) or pipe.recv() for name, pipe in pipes.items()})
+    except EOFError:
+        print((folder / "contenders.log").read_text())
+        raise
+    finally:
+        for process in processes:
+            process.kill()
+    print(f"\n{title}")
+    for name in contenders:
+        rates, waits = zip(*(results[name] for results in rounds[1:]), strict=True)
+        ratios = [results[name][0] / results["baseline"][0] for results in rounds[1:]]
+        line = f"  {name:<10}{statistics.median(rates):8.2f} photos/s  {statistics.median(ratios):.2f}x"
+        line += f" ({min(ratios):.2f} to {max(ratios):.2f})"
+        print(line if waits[0] is None else f"{line}, {statistics.median(waits):.1%} waiting for input", flush=True)
+
+
+def drawn_original(path: Path, seed: int) -> Path:
+    random = np.random.default_rng(seed)
+    eye = cv2.resize(draw_fundus(draw_findings(random), Camera(size=(256, 276)), random)[0], (3504, 3250))[457:-457]
+    grain = random.normal(0, 4, eye.shape) * (eye > 8)
+    Image.fromarray((eye + grain).clip(0, 255).astype(np.uint8)).save(path, quality=95)
+    return path
+
+
+def set_up(folder: Path, photos: Path | None) -> None:
+    originals = sorted(photos.iterdir()) if photos else [drawn_original(folder / f"{seed}.jpg", seed) for seed in range(8)]
+    jpegs = [path for path in originals if path.suffix.lower() in (".jpg", ".jpeg")]
+    shutil.copyfile(max(jpegs, key=lambda path: np.prod(Image.open(path).size)), folder / "largest.jpg")
+    (folder / "photos").mkdir()
+    for index, path in enumerate(islice(cycle(originals), FOLDER_SIZE)):
+        (folder / "photos" / f"{index % 2}_{index % 5}_{index}{path.suffix}").symlink_to(path.resolve())
+    network = PSScreenNet()
+    for name, weight in network.named_parameters():
+        if name.endswith("bn3.weight"):  # timm starts these at zero, which would leave int8 nothing to do
+            torch.nn.init.constant_(weight, 0.15)
+    store.StoredModel(folder)._save(network, store.describe(network, DEFAULT_TASKS, image_size=(512, 512)))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("work", nargs="*", default=["prepare", "screen", "train"], help="prepare, screen or train")
+    parser.add_argument("--photos", type=Path, help="default: drawn photos of 3504 x 2336")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--text-encoder", default="sentence-transformers/all-MiniLM-L6-v2")
+    options = parser.parse_args()
+    print(torch.cuda.get_device_name() if ON_GPU else f"{torch.get_num_threads()} cores, {torch.backends.cpu.get_cpu_capability()}")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        set_up(folder, options.photos)
+        if "prepare" in options.work:
+            contenders = {"baseline": partial(prepare_with, baseline.prepare), "package": partial(prepare_with, prepare_photo)}
+            race(f"Preparing a JPEG of {Image.open(folder / 'largest.jpg').size}", contenders, folder, 3 * options.repeats)
+        if "screen" in options.work:
+            if not ON_GPU:
+                export(bundle=folder, photos=folder / "photos")
+            runtimes = ["torch"] if ON_GPU else ["torch", "onnx", "onnx-int8"]
+            contenders = {"baseline": screen_plainly} | {runtime: partial(screen_with, runtime) for runtime in runtimes}
+            race(f"Screening {FOLDER_SIZE} photos, with loading the model and the report", contenders, folder, options.repeats)
+        if "train" in options.work:
+            contenders = {"baseline": train_plainly, "package": partial(train, options.text_encoder)}
+            race(f"Training, in batches of {TRAINING_BATCH}", contenders, folder, options.repeats)
+
+
+if __name__ == "__main__":
+    main()
