@@ -48,7 +48,9 @@ class DSU(torch.nn.Module):
         if np.random.rand() > 0.5:
             return x
         mean, deviation = x.mean((2, 3), keepdim=True), (x.var((2, 3), keepdim=True) + 1e-6).sqrt()
-        new_mean, new_deviation = (each + torch.randn_like(each) * (each.var(0) + 1e-6).sqrt() for each in (mean, deviation))
+        new_mean, new_deviation = (
+            each + torch.randn_like(each) * (each.var(0) + 1e-6).sqrt() for each in (mean, deviation)
+        )
         return (x - mean) / deviation * new_deviation + new_mean
 
 

@@ -31,7 +31,9 @@ def measure(*arguments: object) -> tuple[float, float]:
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
     start = time.perf_counter()
-    done = subprocess.run([sys.executable, "-c", launcher, sys.executable, *map(str, arguments)], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", launcher, sys.executable, *map(str, arguments)], capture_output=True, text=True
+    )
     if done.returncode:
         sys.exit(done.stderr)
     return time.perf_counter() - start, int(done.stdout) / 1024
@@ -63,7 +65,9 @@ def check(folder: Path) -> None:
         (folder / "labels.csv").write_text(f"image,patient,glaucoma\n{rows}")
         entry = {"name": "a", "images": first_photos(folder, count).name, "table": "labels.csv", "patient": "patient"}
         (folder / "datasets.yaml").write_text(str({"datasets": [entry | {"labels": {"glaucoma": "glaucoma"}}]}))
-        results.append(measure("-m", "monai_psscreen.cli", "check", folder / "datasets.yaml", "--output", folder / "sheets"))
+        results.append(
+            measure("-m", "monai_psscreen.cli", "check", folder / "datasets.yaml", "--output", folder / "sheets")
+        )
         print(f"check, {count} rows: {results[-1][0]:.1f} s, {results[-1][1]:.0f} MB", flush=True)
     print("ratios: time {:.1f}, memory {:.1f}".format(*np.divide(results[1], results[0])))
 
@@ -72,14 +76,24 @@ def screen(folder: Path) -> None:
     draw_photos(folder / "all", 20_000, 128)
     network = PSScreenNet(backbone="resnet18", stages=3, head_width=256, head_pool=1)
     store.StoredModel(folder)._save(network, store.describe(network, DEFAULT_TASKS, image_size=(64, 64)))
-    command = ["-m", "monai.bundle", "run", "--config_file", bundle_template() / "configs/inference.json", "--bundle_root", folder]
+    command = [
+        "-m",
+        "monai.bundle",
+        "run",
+        "--config_file",
+        bundle_template() / "configs/inference.json",
+        "--bundle_root",
+        folder,
+    ]
     start_up = measure(*command, "--dataset_dir", first_photos(folder, 50))[0]
     results = []
     for count in (2_000, 20_000):
         seconds, megabytes = measure(*command, "--dataset_dir", first_photos(folder, count))
         results.append(((count - 50) / (seconds - start_up), megabytes))
         report = (folder / "results/report.html").stat().st_size / 2**20
-        print(f"screen, {count} photos: {results[-1][0]:.0f} a second after start-up, {megabytes:.0f} MB, report {report:.0f} MB")
+        print(
+            f"screen, {count} photos: {results[-1][0]:.0f} a second, {megabytes:.0f} MB, report {report:.0f} MB"
+        )
     print("ratios: rate {:.2f}, memory {:.2f}".format(*np.divide(results[1], results[0])))
 
 

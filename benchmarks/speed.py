@@ -85,7 +85,13 @@ def prepare_with(prepare: Callable[..., object], folder: Path, turns: Turns) -> 
 
 def screen_plainly(folder: Path, turns: Turns) -> None:
     while True:
-        baseline.screen(photos_in(folder), folder / "models/model.pt", folder / "plain.txt", batch_size=64 if ON_GPU else 4, **LOADING)
+        baseline.screen(
+            photos_in(folder),
+            folder / "models/model.pt",
+            folder / "plain.txt",
+            batch_size=64 if ON_GPU else 4,
+            **LOADING,
+        )
         turns.finished(FOLDER_SIZE)
 
 
@@ -103,9 +109,20 @@ def train_plainly(folder: Path, turns: Turns) -> None:
 
 def train(text_encoder: str, folder: Path, turns: Turns) -> None:
     labels = {name: "grade" if task.graded else "flag" for name, task in DEFAULT_TASKS.items() if name != "normal"}
-    entry = {"name": "photos", "images": "photos", "from_name": "(?P<flag>.)_(?P<grade>.)", "labels": labels, "split": "train"}
+    entry = {
+        "name": "photos",
+        "images": "photos",
+        "from_name": "(?P<flag>.)_(?P<grade>.)",
+        "labels": labels,
+        "split": "train",
+    }
     (folder / "datasets.yaml").write_text(str({"datasets": [entry]}))
-    settings = {"pretrained": False, "text_encoder": text_encoder, "batch_size": TRAINING_BATCH, "steps_per_epoch": 10**6}
+    settings = {
+        "pretrained": False,
+        "text_encoder": text_encoder,
+        "batch_size": TRAINING_BATCH,
+        "steps_per_epoch": 10**6,
+    }
     trainer = workflow("train.json", folder, **settings).parser.get_parsed_content("train#trainer")
     waits: list[float] = []
     trainer.add_event_handler(Events.GET_BATCH_STARTED, lambda: waits.append(-time.perf_counter()))
@@ -162,7 +179,9 @@ def drawn_original(path: Path, seed: int) -> Path:
 
 
 def set_up(folder: Path, photos: Path | None) -> None:
-    originals = sorted(photos.iterdir()) if photos else [drawn_original(folder / f"{seed}.jpg", seed) for seed in range(8)]
+    originals = (
+        sorted(photos.iterdir()) if photos else [drawn_original(folder / f"{seed}.jpg", seed) for seed in range(8)]
+    )
     jpegs = [path for path in originals if path.suffix.lower() in (".jpg", ".jpeg")]
     shutil.copyfile(max(jpegs, key=lambda path: np.prod(Image.open(path).size)), folder / "largest.jpg")
     (folder / "photos").mkdir()
@@ -182,19 +201,36 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--text-encoder", default="sentence-transformers/all-MiniLM-L6-v2")
     options = parser.parse_args()
-    print(torch.cuda.get_device_name() if ON_GPU else f"{torch.get_num_threads()} cores, {torch.backends.cpu.get_cpu_capability()}")
+    print(
+        torch.cuda.get_device_name()
+        if ON_GPU
+        else f"{torch.get_num_threads()} cores, {torch.backends.cpu.get_cpu_capability()}"
+    )
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         set_up(folder, options.photos)
         if "prepare" in options.work:
-            contenders = {"baseline": partial(prepare_with, baseline.prepare), "package": partial(prepare_with, prepare_photo)}
-            race(f"Preparing a JPEG of {Image.open(folder / 'largest.jpg').size}", contenders, folder, 3 * options.repeats)
+            contenders = {
+                "baseline": partial(prepare_with, baseline.prepare),
+                "package": partial(prepare_with, prepare_photo),
+            }
+            race(
+                f"Preparing a JPEG of {Image.open(folder / 'largest.jpg').size}",
+                contenders,
+                folder,
+                3 * options.repeats,
+            )
         if "screen" in options.work:
             if not ON_GPU:
                 export(bundle=folder, photos=folder / "photos")
             runtimes = ["torch"] if ON_GPU else ["torch", "onnx", "onnx-int8"]
             contenders = {"baseline": screen_plainly} | {runtime: partial(screen_with, runtime) for runtime in runtimes}
-            race(f"Screening {FOLDER_SIZE} photos, with loading the model and the report", contenders, folder, options.repeats)
+            race(
+                f"Screening {FOLDER_SIZE} photos, with loading the model and the report",
+                contenders,
+                folder,
+                options.repeats,
+            )
         if "train" in options.work:
             contenders = {"baseline": train_plainly, "package": partial(train, options.text_encoder)}
             race(f"Training, in batches of {TRAINING_BATCH}", contenders, folder, options.repeats)

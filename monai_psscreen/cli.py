@@ -64,6 +64,12 @@ def _parser() -> argparse.ArgumentParser:
     add("second", type=_path, help="another, of the same photos; differences are second minus first")
     add("--json", dest="as_json", action="store_true", help="print only JSON")
 
+    add = command("study", "train and evaluate variants times seeds, and tabulate them").add_argument
+    add("file", type=_path, metavar="STUDY.yaml")
+    add("--bundle", type=_path, metavar="DIR", help="whose configs to use (default: the one that holds the study file)")
+    add("--datasets", type=_path, metavar="FILE", help="in place of the study's datasets file")
+    add("--output", type=_path, default=Path("study_results"), metavar="DIR", help="default: study_results")
+
     add = command("export", "write the model as ONNX and int8 ONNX", bundle=True).add_argument
     add("--photos", type=_path, metavar="DIR", help="typical photos, which int8 needs for calibration")
 

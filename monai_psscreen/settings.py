@@ -85,12 +85,13 @@ class TrainingSettings(CommonSettings):
     backbone: str
     pretrained: bool | Location
     text_encoder: str
+    text_embeddings: Literal["real", "random"]
     finetune: Location | None
     image_size: tuple[Side, Side]
     crop: bool
     normalize: bool
     stages: PositiveInt | None
-    frozen_stages: NonNegativeInt
+    frozen_stages: int
     head_width: int = Field(ge=2)
     head_pool: PositiveInt
     epochs: PositiveInt

@@ -86,6 +86,8 @@ def bundle(trained, tmp_path):
 def demo(tmp_path_factory):
     """The whole demo, run outside the checkout. Its model has learnt something."""
     folder = tmp_path_factory.mktemp("demo")
-    done = subprocess.run([sys.executable, "-m", "monai_psscreen.cli", "demo"], cwd=folder, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-m", "monai_psscreen.cli", "demo"], cwd=folder, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     return SimpleNamespace(root=folder / "psscreen_demo", output=done.stdout)

@@ -36,7 +36,7 @@ def import_checkpoint(file: Path, *, bundle: Path) -> None:
     try:
         # Two linear layers with nothing between them are one; their bias cancels in the softmax.
         ours["decoupling.score.weight"] = theirs[f"{_FOLDED[1]}weight"] @ theirs[f"{_FOLDED[0]}weight"]
-        network = PSScreenNet(text_width=theirs["wordFeatures"].shape[1])
+        network = PSScreenNet(text_width=theirs["wordFeatures"].shape[1], normalize=False)
         network.load_state_dict(ours)
     except (KeyError, RuntimeError) as error:
         detail = _some([line.strip()[:200] for line in str(error).splitlines()], most=3, separator=" ")

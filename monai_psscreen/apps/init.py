@@ -6,7 +6,7 @@ from monai_psscreen._files import copy_file
 from monai_psscreen.errors import InputError
 
 _PACKAGE = Path(__file__).parents[1]
-_CONTENT = ("configs/**/*", "docs/*", "LICENSE", "*.yaml")
+_CONTENT = ("configs/**/*", "studies/**/*", "docs/*", "LICENSE", "*.yaml")
 
 
 def bundle_template() -> Path:
@@ -27,6 +27,4 @@ def init(folder: Path) -> None:
     if (folder / "configs" / "train.json").exists():
         raise InputError(f"{folder} already holds a bundle. Choose another folder.")
     copy_bundle(folder)
-    print(
-        f"Made the bundle {folder}. List your data in its datasets.yaml, then follow its docs/README.md."
-    )
+    print(f"Made the bundle {folder}. List your data in its datasets.yaml, then follow its docs/README.md.")

@@ -44,6 +44,7 @@ def pack(
         with tempfile.TemporaryDirectory(dir=output.parent) as scratch:
             folder = Path(scratch, output.name)
             copy_bundle(folder)
+            shutil.rmtree(folder / "studies")
             copy_file(model._weights, folder / "models" / "model.pt")
             write_json(folder / "models" / "model.json", info.model_dump(mode="json"))
             _fit_configs(folder / "configs", info)
@@ -110,6 +111,9 @@ def _fit_configs(folder: Path, info: ModelInfo) -> None:
     recipe |= {key: value for key, value in info.network.arguments.items() if key in recipe} | {
         "image_size": info.image_size
     }
+    overlay = folder / "methods" / f"{info.origin.get('method', '').lower()}.json"
+    if overlay in folder.glob("methods/*.json"):
+        recipe = json.loads(overlay.read_bytes()) | recipe
     for name, changes in (("train", recipe), ("evaluate", {}), ("inference", {})):
         path = folder / f"{name}.json"
         write_json(path, json.loads(path.read_bytes()) | changes | {"network_def": network})

@@ -83,12 +83,17 @@ class Collection:
         for problem in self.problems:
             logger.warning("%s", problem.message)
 
-    def _digest(self) -> str:
-        """Changes when anything that training reads does."""
+    def _digest(self, *, with_tests: bool = False) -> str:
+        """Changes when anything that training, or also evaluation, reads does."""
+        records = [record for record in self.records if with_tests or record.split != "test"]
         facts = [
-            (r.dataset, r.fingerprint, r.split, sorted(r.labels.items())) for r in self.records if r.split != "test"
+            (record.dataset, record.fingerprint, record.split, sorted(record.labels.items())) for record in records
         ]
-        return hashlib.sha256(repr((facts, self.quotas())).encode()).hexdigest()
+        trained = {name for record in self.split("train") for name in record.labels}
+        descriptions = [
+            (task.descriptions, task.absent_when_normal) for task in self.tasks.values() if task.name in trained
+        ]
+        return hashlib.sha256(ascii((facts, descriptions, self.quotas())).encode()).hexdigest()
 
 
 def read_datasets(path: str | Path, *, strict: bool = True, tasks: Tasks = DEFAULT_TASKS) -> Collection:

@@ -61,6 +61,10 @@ class PhotoDataset(ThreadedDataset):
         item = self.data[index]
         return self.transform({**item, "image": to_tensor(self._pixels(item))})
 
+    def labels(self) -> torch.Tensor:
+        """Every item's transformed ``label`` (items, outputs), without reading a photo."""
+        return torch.stack([self.transform(item)["label"] for item in self.data])
+
     def _entry(self, item: dict[str, Any]) -> Path | None:
         return self._cache and self._cache / item["fingerprint"][:2] / f"{item['fingerprint']}.rgb"
 
@@ -139,6 +143,6 @@ def photo_loader(
         options |= {"batch_sampler": batch_sampler, "persistent_workers": workers > 0}
     else:
         options["batch_size"] = batch_size or default_batch_size(device)
-        if dist.is_initialized():  # padded to equal shares, so that no rank is left without a batch
-            options.setdefault("sampler", DistributedSampler(dataset, shuffle=False))
+        if dist.is_initialized() and "sampler" not in options:  # padded, so that no rank is left without a batch
+            options["sampler"] = DistributedSampler(dataset, shuffle=False)
     return DataLoader(dataset, num_workers=workers, pin_memory=on_gpu, **options)

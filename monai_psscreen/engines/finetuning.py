@@ -5,7 +5,8 @@ from typing import Any
 import torch
 
 from monai_psscreen.errors import InputError
-from monai_psscreen.networks import embed_descriptions
+from monai_psscreen.networks import PerTaskNet, PSScreenNet, embed_descriptions
+from monai_psscreen.settings import TrainingSettings
 from monai_psscreen.store import StoredModel
 from monai_psscreen.tasks import Tasks
 
@@ -25,18 +26,34 @@ def merged_tasks(kept: Tasks, labelled: Tasks) -> Tasks:
     return Tasks([*kept.values(), *(task for name, task in labelled.items() if name not in kept)])
 
 
-def extend_network(model: StoredModel, tasks: Tasks, *, text_encoder: str) -> Any:
+def output_arguments(network_class: type, tasks: Tasks) -> dict[str, Any]:
+    if issubclass(network_class, PerTaskNet):
+        return {"task_outputs": [task.num_outputs for task in tasks.values()]}
+    return {"num_outputs": tasks.num_outputs}
+
+
+def extend_network(model: StoredModel, tasks: Tasks, *, name: str, settings: TrainingSettings) -> Any:
+    if model._info.network.name != name:
+        raise InputError(
+            f"finetune: {model.bundle_root} holds a {model._info.network.name}, and these configs train a {name}. "
+            f"Use the configs of its method, {model._info.origin.get('method')}."
+        )
     old = model.load_network()
     kept = model.tasks.num_outputs
     if tasks.num_outputs == kept:
         return old.train()
-    # The model's embeddings may come from another encoder, even an unpublished one. The new tasks' embeddings
-    # therefore get columns of their own, and with them their own part of the text projection.
-    added = embed_descriptions(tasks.descriptions[kept:], text_encoder=text_encoder)
-    embeddings = torch.block_diag(old.decoupling.text_embeddings, added)
-    network = type(old)(**old.arguments | {"num_outputs": tasks.num_outputs, "text_width": embeddings.shape[1]})
-    weights = network.state_dict()
-    for key, value in old.state_dict().items():
-        weights[key][tuple(slice(length) for length in value.shape)] = value
-    network.decoupling.text_embeddings.copy_(embeddings)
+    arguments = old.arguments | output_arguments(type(old), tasks)
+    weights = old.state_dict()
+    if isinstance(old, PSScreenNet):
+        # The model's embeddings may come from another encoder, even an unpublished one. The new tasks' embeddings
+        # therefore get columns of their own, and with them their own part of the text projection.
+        added = embed_descriptions(tasks.descriptions[kept:], text_encoder=settings.text_encoder)
+        weights["decoupling.text_embeddings"] = embeddings = torch.block_diag(old.decoupling.text_embeddings, added)
+        arguments["text_width"] = embeddings.shape[1]
+    elif isinstance(old, PerTaskNet):  # a new task needs a whole new backbone
+        arguments["pretrained"] = settings.pretrained
+    network = type(old)(**arguments)
+    extended = network.state_dict()
+    for key, value in weights.items():
+        extended[key][tuple(slice(length) for length in value.shape)] = value
     return network

@@ -27,7 +27,7 @@ def initialize(device: str = "auto", *, distributed: bool = False) -> None:
         distributed: refuse to run without torchrun.
     """
     if getattr(sys.modules["__main__"].__spec__, "name", "") == "monai.bundle.__main__":
-        sys.excepthook = _show_cause
+        sys.excepthook = show_cause
     if distributed and "RANK" not in os.environ:
         raise InputError("Start this with torchrun, as in: torchrun --nproc_per_node 2 -m monai.bundle run ...")
     if (distributed or int(os.environ.get("WORLD_SIZE", 1)) > 1) and not dist.is_initialized():
@@ -47,7 +47,7 @@ def finalize() -> None:
         dist.destroy_process_group()
 
 
-def _show_cause(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+def show_cause(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
     """MONAI wraps errors in pages of traceback. One that is meant for the user is shown alone."""
     cause: BaseException | None = error
     while cause is not None and not isinstance(cause, InputError):

@@ -63,7 +63,7 @@ class DualStreamTrainer(SupervisedTrainer):
         lr_scheduler: advanced after every step.
         augmentation: a randomizable dictionary transform, applied to each batch on the device.
         inferer: sets the precision.
-        compile: use ``torch.compile``; ``auto`` does so on CUDA.
+        compile: use ``torch.compile``; ``auto`` does so on CUDA, for a method with a static graph.
         compile_kwargs: passed to ``torch.compile``.
     """
 
@@ -88,8 +88,9 @@ class DualStreamTrainer(SupervisedTrainer):
         self.method = place(method, device)
         step: Any = method
         if dist.is_initialized():
-            step = DistributedDataParallel(step, device_ids=[device] if device.type == "cuda" else None)
-        if compile is True or (compile == "auto" and device.type == "cuda"):
+            devices = [device] if device.type == "cuda" else None
+            step = DistributedDataParallel(step, devices, find_unused_parameters=not method.static_graph)
+        if compile is True or (compile == "auto" and device.type == "cuda" and method.static_graph):
             step = torch.compile(step, **(compile_kwargs or {}))
         super().__init__(
             device=device,
@@ -136,6 +137,7 @@ class DualStreamTrainer(SupervisedTrainer):
         if self.augmentation is not None:
             batch = self.augmentation.set_random_state(seed)(batch)
 
+        self.method.epoch_progress = (self.state.iteration - 1) % self.state.epoch_length / self.state.epoch_length
         self.optimizer.zero_grad()
         losses = self.inferer(batch["image"], lambda image: self.loss_function(batch | {"image": image}))
         self._unread.append({name: loss.detach() for name, loss in losses.items()})
@@ -168,10 +170,14 @@ class DualStreamTrainer(SupervisedTrainer):
 
     def _end_epoch(self) -> None:
         self._read_losses()
-        for buffer in self.network.buffers() if dist.is_initialized() else ():
-            dist.broadcast(buffer, 0)  # every rank validates the model that the first one stores
+        self._share_buffers()
         if not torch.stack([tensor.isfinite().all() for tensor in self.network.state_dict().values()]).all():
             raise self._diverged("The weights are")
+
+    def _share_buffers(self) -> None:
+        """Every rank validates the model that the first one stores."""
+        for buffer in self.network.buffers() if dist.is_initialized() else ():
+            dist.broadcast(buffer, 0)
 
     def _diverged(self, subject: str) -> InputError:
         return InputError(

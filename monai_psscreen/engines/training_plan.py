@@ -9,11 +9,10 @@ import torch
 
 from monai_psscreen import __version__, store
 from monai_psscreen.data import read_datasets
-from monai_psscreen.engines.finetuning import extend_network, merged_tasks
+from monai_psscreen.engines.finetuning import extend_network, merged_tasks, output_arguments
 from monai_psscreen.engines.process import from_main
 from monai_psscreen.engines.runs import latest_run, new_run, seen_fingerprints
-from monai_psscreen.errors import InputError
-from monai_psscreen.networks import embed_descriptions
+from monai_psscreen.networks import Backbone, PSScreenNet, embed_descriptions
 from monai_psscreen.settings import TrainingSettings
 from monai_psscreen.store import ModelInfo, StoredModel
 from monai_psscreen.tasks import DEFAULT_TASKS, Tasks
@@ -48,30 +47,36 @@ class TrainingPlan:
         root = self.settings.bundle_root
         return from_main((latest_run(root) if self.settings.resume else None) or new_run(root))
 
-    def build_network(self, name: str) -> Any:
-        """The seeded first weights of a class in ``monai_psscreen.networks``, or those of the model to fine-tune."""
+    def build_network(self, name: str, **options: Any) -> Any:
+        """The seeded first weights of a class in ``monai_psscreen.networks``, or those of the model to fine-tune.
+
+        Args:
+            options: further arguments for the class.
+        """
         settings = self.settings
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(settings.seed)
-            if self._parent:
-                logger.info("Fine-tuning %s, with its own network and image size.", settings.finetune)
-                network = extend_network(self._parent, self.tasks, text_encoder=settings.text_encoder)
-            else:
-                network = self._new_network(store.network_class(name))
-        if settings.frozen_stages > network.backbone.num_stages:
-            raise InputError(f"frozen_stages: the backbone has {network.backbone.num_stages} stages.")
-        network.backbone.freeze(settings.frozen_stages)
-        network.backbone.checkpointing = settings.activation_checkpointing
+        torch.manual_seed(settings.seed)  # also for any layers of the method, which is built around the network next
+        if self._parent:
+            logger.info("Fine-tuning %s, with its own network and image size.", settings.finetune)
+            network = extend_network(self._parent, self.tasks, name=name, settings=settings)
+        else:
+            network = self._new_network(store.network_class(name), options)
+        for backbone in (module for module in network.modules() if isinstance(module, Backbone)):
+            backbone.freeze(settings.frozen_stages)
+            backbone.checkpointing = settings.activation_checkpointing
         return network
 
-    def _new_network(self, network_class: Any) -> Any:
+    def _new_network(self, network_class: Any, options: dict[str, Any]) -> Any:
         settings = self.settings
-        embeddings = embed_descriptions(self.tasks.descriptions, text_encoder=settings.text_encoder)
-        network = network_class(
-            num_outputs=self.tasks.num_outputs,
-            text_width=embeddings.shape[1],
-            **settings.model_dump(include={"backbone", "pretrained", "normalize", "stages", "head_width", "head_pool"}),
-        )
+        options = options | output_arguments(network_class, self.tasks)
+        options |= settings.model_dump(include={"backbone", "pretrained", "normalize", "stages", "image_size"})
+        if not issubclass(network_class, PSScreenNet):
+            return network_class(**options)
+        with torch.random.fork_rng(devices=[]):  # the network starts the same with either kind of embeddings
+            embeddings = embed_descriptions(self.tasks.descriptions, text_encoder=settings.text_encoder)
+            if settings.text_embeddings == "random":
+                embeddings = torch.randn_like(embeddings) * embeddings.square().mean().sqrt()
+        head = {"text_width": embeddings.shape[1], "head_width": settings.head_width, "head_pool": settings.head_pool}
+        network = network_class(**options, **head)
         network.decoupling.text_embeddings.copy_(embeddings)
         return network
 

@@ -17,7 +17,7 @@ class FeatureDistillationLoss(VariantLoss):
     def forward(self, features: torch.Tensor, perturbed_features: torch.Tensor) -> torch.Tensor:
         size = len(features)
         points = torch.cat([features, perturbed_features]).float().transpose(0, 1)
-        with torch.autocast(points.device.type, enabled=False):
+        with torch.autocast("cuda" if points.is_cuda else "cpu", enabled=False):
             points = points - points.mean(1, keepdim=True)  # keeps the expansion below from cancelling
             products = points @ points.transpose(1, 2)
         norms = products.diagonal(dim1=1, dim2=2)

@@ -1,2 +1,9 @@
 from .base import Method as Method
+from .boostlu import BoostLU as BoostLU
+from .caldnr import CALDNR as CALDNR
+from .hst import HST as HST
+from .multiheads import MultiHeads as MultiHeads
+from .multinets import MultiNets as MultiNets
 from .psscreen import PSScreen as PSScreen
+from .sarb import SARB as SARB
+from .sst import SST as SST

@@ -13,28 +13,46 @@ class Method(nn.Module):
 
     The trainer wraps a method in DistributedDataParallel and ``torch.compile``, and saves its state dict for resuming.
 
+    Attributes:
+        epoch: counted from 0.
+        epoch_progress: the share of the epoch's steps that are done.
+        static_graph: whether every step does the same operations on all parameters. Only then is the method compiled
+            by default, and spared the search for unused parameters.
+
     Args:
         network: what is trained and stored.
         warmup_epochs: the epochs before the whole method is switched on. A model from them is kept only if the run
             has no later one.
     """
 
+    static_graph = False
+
     def __init__(self, network: Any, *, warmup_epochs: int = 0) -> None:
         super().__init__()
         self.network = network
         self.warmup_epochs = warmup_epochs
-        self.warmed_up = warmup_epochs == 0
+        self.epoch = 0
+        self.epoch_progress = 0.0
+
+    @property
+    def warmed_up(self) -> bool:
+        return self.epoch >= self.warmup_epochs
 
     def forward(self, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         """Return scalar losses by name; ``total`` is minimised. The batch holds ``image``, ``label`` and ``index``."""
         raise NotImplementedError
+
+    @staticmethod
+    def with_total(terms: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """The terms, and their sum as ``total``."""
+        return terms | {"total": torch.stack(list(terms.values())).sum()}
 
     def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:
         return [{"params": [weight for weight in self.parameters() if weight.requires_grad], "lr": learning_rate}]
 
     def start_epoch(self, epoch: int) -> None:
         """Called before each epoch, counted from 0."""
-        self.warmed_up = epoch >= self.warmup_epochs
+        self.epoch = epoch
 
     def epoch_statistics(self) -> dict[str, float]:
         """Figures about the epoch that has just ended, for the log."""

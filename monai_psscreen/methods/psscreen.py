@@ -21,6 +21,7 @@ class PSScreen(Method):
         variant: follow the released ``"code"`` or the ``"paper"``'s equations.
     """
 
+    static_graph = True
     pseudo_label_factor: torch.Tensor
     pseudo_label_counts: torch.Tensor
 

@@ -38,7 +38,21 @@ class ClinicalMetrics:
             self._parts |= {("subgroups", column, value): rows for value, rows in by_value.items()}
 
     def estimate(self, *, resamples: int, seed: int) -> dict[Key, Estimate]:
-        return bootstrap(self.scores, self._statistics, resamples=resamples, seed=seed)
+        estimates = bootstrap(self.scores, self._statistics, resamples=resamples, seed=seed)
+        # With no mistake, or no success, every resample agrees. The exact binomial bound over patients then stands in.
+        patients = self.scores.patient_numbers()
+        for key, binary, rows in self._cells():
+            truth, decided = binary.possible[:, 1], binary.decisions == 1
+            for metric, members in {
+                "sensitivity": truth,
+                "specificity": ~truth,
+                "PPV": decided,
+                "NPV": ~decided,
+            }.items():
+                if (value := estimates[*key, metric].value) in (0, 1):
+                    bound = 0.025 ** (1 / len(set(patients[rows[members & binary.exact]])))
+                    estimates[*key, metric] = Estimate(value, (bound, 1.0) if value else (0.0, 1 - bound))
+        return estimates
 
     def sizes(self) -> dict[Key, int]:
         """How many photos, or patients for referral, stand behind each row of figures."""

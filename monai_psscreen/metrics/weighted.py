@@ -6,7 +6,7 @@ weights, each result equals scikit-learn's on the photos repeated that often.
 
 import numpy as np
 
-from monai_psscreen.metrics.scores import TaskScores
+from monai_psscreen.metrics.scores import Scores, TaskScores
 
 
 def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
@@ -66,3 +66,17 @@ def screening_metrics(binary: TaskScores, weights: np.ndarray, prevalence: float
         metrics["PPV_at_prevalence"] = ratio(found, found + (1 - prevalence) - cleared)
         metrics["NPV_at_prevalence"] = ratio(cleared, cleared + prevalence - found)
     return metrics
+
+
+def average_class_accuracy(scores: Scores, weights: np.ndarray) -> np.ndarray:
+    """ACA: the mean recall when each photo goes to the likeliest of the binary tasks that the photos are labelled for.
+
+    Only photos that are positive for exactly one of those tasks count.
+    """
+    tasks = [task for task in scores.tasks.values() if task.possible.shape[1] == 2 and task.known.any()]
+    if not tasks:
+        return np.full(len(weights), np.nan)
+    truth = np.stack([~task.possible[:, 0] for task in tasks], axis=1)
+    truth &= truth.sum(1, keepdims=True) == 1
+    chosen = np.eye(len(tasks))[np.argmax([task.probabilities[:, 1] for task in tasks], axis=0)]
+    return defined_mean(ratio(weights @ (truth * chosen), weights @ truth), axis=1)

@@ -1,9 +1,29 @@
 """Domain Shifts with Uncertainty (Li et al., ICLR 2022)."""
 
+from typing import Any
+
 import torch
 from torch import nn
 
 __all__ = ["DSU"]
+
+
+class _Moments(torch.autograd.Function):
+    """Each image's and channel's mean and unbiased variance. On a CPU, autograd's own is several times slower."""
+
+    @staticmethod
+    def forward(context: Any, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        mean = x.mean((2, 3), keepdim=True)
+        centred = x - mean
+        context.save_for_backward(x, mean)
+        return mean, centred.mul_(centred).sum((2, 3), keepdim=True) / max(x.shape[2] * x.shape[3] - 1, 1)
+
+    @staticmethod
+    def backward(context: Any, of_mean: torch.Tensor, of_variance: torch.Tensor) -> torch.Tensor:
+        x, mean = context.saved_tensors
+        positions = x.shape[2] * x.shape[3]
+        slope = 2 * of_variance / max(positions - 1, 1)
+        return (x * slope).add_(of_mean / positions - slope * mean)
 
 
 class DSU(nn.Module):
@@ -39,13 +59,11 @@ class DSU(nn.Module):
             return x
 
         exact = x.float()
-        mean = exact.mean((2, 3), keepdim=True)
-        centred = exact - mean
-        # Spelt out, because torch.var is several times slower on channels-last maps on the CPU.
-        positions = x.shape[2] * x.shape[3]
-        deviation = ((centred * centred).sum((2, 3), keepdim=True) / max(positions - 1, 1) + self.eps).sqrt()
+        mean, variance = _Moments.apply(exact)
+        deviation = (variance + self.eps).sqrt()
+        # (x - mean) / deviation * new deviation + new mean, with the least work on the whole map.
         stretch = noise[0] * self._spread(deviation) / deviation
-        return torch.addcmul(exact + noise[1] * self._spread(mean), centred, stretch).to(x.dtype)
+        return (exact * (1 + stretch)).add_(noise[1] * self._spread(mean) - mean * stretch).to(x.dtype)
 
     def _spread(self, statistic: torch.Tensor) -> torch.Tensor:
         correction = min(len(statistic) - 1, 1)  # one image has no unbiased variance

@@ -1,17 +1,19 @@
 """The network of PSScreen (Zheng and Liu, BMVC 2025)."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
 
 from monai_psscreen.networks.backbone import Backbone
+from monai_psscreen.networks.base import ScreeningNetwork
 from monai_psscreen.networks.decoupling import ClasswiseLinear, TextGuidedDecoupling
 
 __all__ = ["PSScreenNet"]
 
 
-class PSScreenNet(nn.Module):
+class PSScreenNet(ScreeningNetwork):
     """A backbone, text-guided decoupling and a classifier, shared by two streams.
 
     ``forward`` is the deterministic stream: RGB in 0..1 (batch, 3, height, width) to logits (batch, outputs).
@@ -23,7 +25,7 @@ class PSScreenNet(nn.Module):
         text_width: width of a text embedding.
         head_width: width of a class's feature.
         head_pool: side of the average pool in front of the head.
-        normalize, stages, pretrained: see :class:`Backbone`.
+        pretrained, options: see :class:`Backbone`.
     """
 
     def __init__(
@@ -34,22 +36,12 @@ class PSScreenNet(nn.Module):
         text_width: int = 768,
         head_width: int = 1024,
         head_pool: int = 2,
-        normalize: bool = False,
-        stages: int | None = None,
         pretrained: bool | str | Path = False,
+        **options: Any,
     ) -> None:
-        super().__init__()
-        # What rebuilds this network around stored weights.
-        self.arguments = {
-            "backbone": backbone,
-            "num_outputs": num_outputs,
-            "text_width": text_width,
-            "head_width": head_width,
-            "head_pool": head_pool,
-            "normalize": normalize,
-            "stages": stages,
-        }
-        self.backbone = Backbone(backbone, pretrained=pretrained, normalize=normalize, stages=stages)
+        head = {"text_width": text_width, "head_width": head_width, "head_pool": head_pool}
+        super().__init__(backbone=backbone, num_outputs=num_outputs, **head, **options)
+        self.backbone = Backbone(backbone, pretrained=pretrained, **options)
         self.decoupling = TextGuidedDecoupling(
             in_channels=self.backbone.out_channels,
             num_outputs=num_outputs,
@@ -67,14 +59,6 @@ class PSScreenNet(nn.Module):
     def forward_head(self, features: torch.Tensor) -> torch.Tensor:
         return self.classifier(self.hidden(features).tanh())
 
-    def classify(self, feature_map: torch.Tensor) -> torch.Tensor:
-        """Return the logits for the backbone's map."""
-        return self.forward_head(self.decoupling(feature_map)[0])
-
-    def forward_with_attention(self, image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Return the logits and where each output looked (batch, outputs, height, width), from one pass."""
-        features, attention = self.decoupling(self.backbone(image))
+    def classify(self, feature_map: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        features, attention = self.decoupling(feature_map)
         return self.forward_head(features), attention
-
-    def forward(self, image: torch.Tensor) -> torch.Tensor:
-        return self.classify(self.backbone(image))

@@ -30,7 +30,7 @@ def grad_cam(network: Any, pixels: np.ndarray, outputs: Sequence[int]) -> np.nda
     with torch.no_grad():
         features = network.backbone(image)
     with torch.enable_grad():
-        logits = network.classify(features.requires_grad_())[0]
+        logits = network.classify(features.requires_grad_())[0][0]
         gradients = [torch.autograd.grad(logits[output], features, retain_graph=True)[0] for output in outputs]
     maps = [(gradient.mean((2, 3), keepdim=True) * features.detach()).sum(1).relu() for gradient in gradients]
     return torch.cat(maps).cpu().numpy()

@@ -24,7 +24,9 @@ def duplicates(result):
 
 @pytest.mark.parametrize("arguments", [["--help"], ["check", "missing.yaml"]])
 def test_light_commands_do_not_import_monai_or_torch(arguments):
-    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "monai_psscreen.cli", *arguments], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "monai_psscreen.cli", *arguments], capture_output=True, text=True
+    )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "monai_psscreen" in imported
     assert not imported & {"monai", "torch"}
@@ -63,7 +65,10 @@ def test_check_lists_every_problem_at_once(tmp_path, capsys):
 
     status, result = check(datasets, tmp_path, capsys)
     assert status == 1
-    assert result["datasets"]["a/b"] == {"images": 4, "labels": {"normal": {"1": 4}, "glaucoma": {"0": 2, "1": 1, "unknown": 1}}}
+    assert result["datasets"]["a/b"] == {
+        "images": 4,
+        "labels": {"normal": {"1": 4}, "glaucoma": {"0": 2, "1": 1, "unknown": 1}},
+    }
     assert {problem["kind"] for problem in result["problems"]} == {
         *("contradiction", "ambiguous_image", "missing_image", "unreadable_image", "patient_in_two_splits"),
         *("one_class", "no_patient", "duplicate"),
@@ -76,7 +81,9 @@ def test_check_lists_every_problem_at_once(tmp_path, capsys):
 
 def test_the_pair_search_equals_comparing_all_pairs():
     random = np.random.default_rng(0)
-    bits = np.repeat(random.integers(2, size=(20, 256), dtype=np.uint8), 15, axis=0) ^ (random.random((300, 256)) < 0.025)
+    bits = np.repeat(random.integers(2, size=(20, 256), dtype=np.uint8), 15, axis=0) ^ (
+        random.random((300, 256)) < 0.025
+    )
     expected = set(zip(*np.nonzero(np.triu((bits[:, None] != bits).sum(2) <= 12, 1)), strict=True))
     assert 100 < len(expected) < 20 * 105
     assert set(similar_pairs(np.packbits(bits, axis=1))) == expected
@@ -98,7 +105,11 @@ def test_check_finds_real_and_planted_copies(shared, tmp_path, capsys):
         photo.resize((photo.width // 2, photo.height // 2)).save(tmp_path / "planted" / f"copy{index}.jpg")
     entries = yaml.safe_load((sites / "datasets.yaml").read_text())["datasets"]
     entries = [entry | {key: sites / entry[key] for key in ("images", "table")} for entry in entries]
-    planted = {"name": "planted", "images": "planted", "labels": {"amd": {"column": "folder", "values": {"planted": 0}}}}
+    planted = {
+        "name": "planted",
+        "images": "planted",
+        "labels": {"amd": {"column": "folder", "values": {"planted": 0}}},
+    }
     datasets = write_datasets(tmp_path / "d.yaml", *entries, planted)
     groups = [problem["images"] for problem in duplicates(check(datasets, tmp_path, capsys)[1])]
     assert sum(name.startswith("copy") for group in groups for name in group) >= 196
@@ -107,4 +118,5 @@ def test_check_finds_real_and_planted_copies(shared, tmp_path, capsys):
         ["00004f49.jpg", "0004adda.jpg"],
         ["2487_left.jpg", "3185_left.jpg"],
         ["2487_right.jpg", "3185_right.jpg"],
+        ["398_right.jpg", "668_right.jpg"],  # one photo under two patients of odir_dr
     ]

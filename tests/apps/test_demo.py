@@ -47,7 +47,11 @@ def test_calibrate_then_compare_then_reset(demo, model, tmp_path, capsys):
     assert main([*line, "--split", "train"]) == 1
     assert main([*line, "--split", "test", "--sensitivity", "0.7"]) == 0
     metrics = evaluate(model, tmp_path / "eval", datasets=datasets)
-    assert metrics["decisions"]["thresholds"] == read_json(model / "models/model.json")["thresholds"] != before["thresholds"]
+    assert (
+        metrics["decisions"]["thresholds"]
+        == read_json(model / "models/model.json")["thresholds"]
+        != before["thresholds"]
+    )
     for name, figures in metrics["screening"]["new_clinic"].items():
         assert figures["sensitivity"] == pytest.approx(0.7, abs=0.06), name
 

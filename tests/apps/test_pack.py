@@ -45,7 +45,9 @@ def test_load_returns_the_trained_weights(source, packed, kind):
 def test_check_properties(packed, sites, text_encoder):
     data = {"datasets": str(sites.datasets), "text_encoder": str(text_encoder)}
     for name, kind, settings in (("inference", "infer", {}), ("train", "train", data)):
-        workflow = zoo.ConfigWorkflow(str(packed / f"configs/{name}.json"), workflow_type=kind, logging_file=False, **settings)
+        workflow = zoo.ConfigWorkflow(
+            str(packed / f"configs/{name}.json"), workflow_type=kind, logging_file=False, **settings
+        )
         workflow.initialize()
         assert workflow.check_properties() == []
     assert [path.name for path in packed.parents[1].iterdir()] == ["zoo"]
@@ -61,12 +63,22 @@ def test_verification_and_exports(source, packed):
     expected = zoo.load(packed.name, bundle_dir=packed.parent, device="cpu").eval()(image).detach()
     torch.testing.assert_close(torch.jit.load("model.ts")(image), expected)
     session = onnxruntime.InferenceSession("model.onnx")
-    torch.testing.assert_close(torch.from_numpy(session.run(None, {session.get_inputs()[0].name: image.numpy()})[0]), expected)
+    torch.testing.assert_close(
+        torch.from_numpy(session.run(None, {session.get_inputs()[0].name: image.numpy()})[0]), expected
+    )
 
 
 def test_inference_gives_the_same_table(source, packed, sites, tmp_path):
-    zoo.run("inference", config_file=str(packed / "configs/inference.json"), bundle_root=str(packed), dataset_dir=str(sites.photos), logging_file=False)
-    assert read_csv(packed / "results/predictions.csv") == list(screen(source, sites.photos, tmp_path / "before").values())
+    zoo.run(
+        "inference",
+        config_file=str(packed / "configs/inference.json"),
+        bundle_root=str(packed),
+        dataset_dir=str(sites.photos),
+        logging_file=False,
+    )
+    assert read_csv(packed / "results/predictions.csv") == list(
+        screen(source, sites.photos, tmp_path / "before").values()
+    )
 
 
 def test_it_describes_the_model_and_holds_nothing_private(source, packed, sites, text_encoder):
@@ -77,15 +89,31 @@ def test_it_describes_the_model_and_holds_nothing_private(source, packed, sites,
     assert f"| unseen | {read_json(source / 'eval/metrics.json')['groups']['unseen']['mF']:.3f} (" in card
     assert r"CC BY 4.0 \| &lt;b&gt;\[x\](y)" in card
     assert "east: CC BY 4.0" in (packed / "docs/data_license.txt").read_text()
-    assert {path.name for path in packed.iterdir()} == {"LICENSE", "configs", "docs", "models", "scripts", "datasets.yaml", "paper_datasets.yaml"}
-    private = [str(source.parent), text_encoder.name, "000_left", next(source.glob("runs/*/trained_on.txt")).read_text()[:64]]
+    assert {path.name for path in packed.iterdir()} == {
+        "LICENSE",
+        "configs",
+        "docs",
+        "models",
+        "scripts",
+        "datasets.yaml",
+        "paper_datasets.yaml",
+    }
+    private = [
+        str(source.parent),
+        text_encoder.name,
+        "000_left",
+        next(source.glob("runs/*/trained_on.txt")).read_text()[:64],
+    ]
     with zipfile.ZipFile(source / "packed/fundus_screening.zip") as archive:
         assert not [name for name in archive.namelist() for word in private if word.encode() in archive.read(name)]
 
 
 def test_the_package_that_it_carries_installs(packed, tmp_path):
     target = tmp_path / "site"
-    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", target, packed / "scripts/package"], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", target, packed / "scripts/package"],
+        check=True,
+    )
     subprocess.run([sys.executable, "-m", "monai_psscreen.cli", "init", tmp_path / "fresh"], cwd=target, check=True)
     assert (target / "monai_psscreen/reports/templates/screening.html").is_file()
     assert read_json(tmp_path / "fresh/configs/train.json")["backbone"] == "resnet101.tv_in1k"
@@ -93,7 +121,15 @@ def test_the_package_that_it_carries_installs(packed, tmp_path):
 
 def test_large_weights_are_listed(tiny, tmp_path):
     run("train", bundle_root=tmp_path, **tiny | {"stages": 4, "epochs": 1, "steps_per_epoch": 1})
-    line = ["pack", "--bundle", str(tmp_path), "--output", str(tmp_path / "big"), "--weights-url", "https://example.org/model.pt"]
+    line = [
+        "pack",
+        "--bundle",
+        str(tmp_path),
+        "--output",
+        str(tmp_path / "big"),
+        "--weights-url",
+        "https://example.org/model.pt",
+    ]
     assert main(line) == 0
     (entry,) = yaml.safe_load((tmp_path / "big/large_files.yml").read_text())["large_files"]
     assert check_hash(tmp_path / "big" / entry["path"], entry["hash_val"], entry["hash_type"])

@@ -13,7 +13,9 @@ def read(tmp_path):
         if table is not None:
             (tmp_path / "labels.csv").write_bytes(table if isinstance(table, bytes) else table.encode())
             entry += ", table: labels.csv"
-        (tmp_path / "datasets.yaml").write_text(f"datasets:\n- {{name: clinic, images: photos, {entry}}}\n{top}", "utf-8")
+        (tmp_path / "datasets.yaml").write_text(
+            f"datasets:\n- {{name: clinic, images: photos, {entry}}}\n{top}", "utf-8"
+        )
         return read_datasets(tmp_path / "datasets.yaml", strict=strict)
 
     return read

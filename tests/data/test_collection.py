@@ -14,7 +14,9 @@ def labels(collection):
     return {record.name: record.labels for record in collection.records}
 
 
-@pytest.mark.parametrize(("yes", "no"), [("1", "0"), ("1.0", "0.00"), (" YES", "No "), ("True", "false"), ("positive", "Negative")])
+@pytest.mark.parametrize(
+    ("yes", "no"), [("1", "0"), ("1.0", "0.00"), (" YES", "No "), ("True", "false"), ("positive", "Negative")]
+)
 def test_usual_spellings(read, yes, no):
     assert labels(read(f"image,G\na,{yes}\nb,{no}\nc,\n", photos=["a.png", "b.png", "c.png"])) == {
         "a.png": {"glaucoma": (1,)},
@@ -24,7 +26,8 @@ def test_usual_spellings(read, yes, no):
 
 
 def test_values_override_and_extend(read):
-    entry = f"labels: {{normal: {{column: R, values: {{0: yes, 1: no}}}}, {DR}: {{column: D, values: {{NPDR: [1, 2, 3], -1: unknown}}}}}}"
+    entry = f"labels: {{normal: {{column: R, values: {{0: yes, 1: no}}}}, "
+    entry += f"{DR}: {{column: D, values: {{NPDR: [1, 2, 3], -1: unknown}}}}}}"
     assert labels(read("image,R,D\na,1.0,npdr\nb,0,-1\nc,1,4\n", entry, photos=["a.png", "b.png", "c.png"])) == {
         "a.png": {"normal": (0,), DR: (1, 2, 3)},
         "b.png": {"normal": (1,)},
@@ -49,7 +52,11 @@ def test_values_override_and_extend(read):
         ("image,G\na,1", "labels: {glaucoma: {column: G, values: {1: 3}}}", "'3' is not 1/0"),
         ("image,G\na,1\nA.png,0", "labels: {glaucoma: G}", r"contradictory labels.*glaucoma \(1 against 0\)"),
         ("image,G,N\na,1,1", "labels: {glaucoma: G, normal: N}", "labelled normal and also glaucoma"),
-        ("image,G,P,S\na,1,p1,train\nb,0,P1,Val", "labels: {glaucoma: G}, patient: P, split: S", "p1 in train and valid"),
+        (
+            "image,G,P,S\na,1,p1,train\nb,0,P1,Val",
+            "labels: {glaucoma: G}, patient: P, split: S",
+            "p1 in train and valid",
+        ),
         ("image,G,P\na,1,", "labels: {glaucoma: G}, patient: P", "patient column P is empty"),
         ("image,G,S\na,1,holdout", "labels: {glaucoma: G}, split: S", "S is 'holdout'"),
         ("image,G\na,\nb,", "labels: {glaucoma: G}", "no photo has a label"),
@@ -80,12 +87,16 @@ def test_labels_and_patients_from_folders_and_names(read, tmp_path):
     for litter in (".DS_Store", "._07_3.png", "Thumbs.db", "notes.txt"):
         (tmp_path / "photos" / litter).write_text("litter")
     collection = read(None, entry, photos=["Sick/07_3.png", "well/07_0.png"])
-    assert labels(collection) == {"Sick/07_3.png": {DR: (3,), "glaucoma": (1,)}, "well/07_0.png": {DR: (0,), "glaucoma": (0,)}}
+    assert labels(collection) == {
+        "Sick/07_3.png": {DR: (3,), "glaucoma": (1,)},
+        "well/07_0.png": {DR: (0,), "glaucoma": (0,)},
+    }
     assert {record.patient for record in collection.records} == {"07"}
 
 
 def test_both_eyes_in_a_row_with_whole_terms(read):
-    entry = "image: [L, R], labels: {glaucoma: {column: [DL, DR], terms: glaucoma}, normal: {column: [DL, DR], terms: [normal]}, "
+    entry = "image: [L, R], labels: {glaucoma: {column: [DL, DR], terms: glaucoma}, "
+    entry += "normal: {column: [DL, DR], terms: [normal]}, "
     entry += f"{DR}: {{column: [DL, DR], terms: {{mild NPDR: 1, DR: [1, 2, 3, 4]}}}}}}"
     table = 'L,R,DL,DR\na,b,"Glaucoma\uff0cDR, mild npdr","abnormal, no glaucoma"\nc,,normal,\n'
     collection = read(table, entry, photos=["a.png", "b.png", "c.png"])

@@ -51,7 +51,14 @@ def authors_labels(shared, table, letters):
     [
         ("aptos", "APTOS/train.csv", ".", "train_images", "APTOS_dataset", "D"),
         ("origa", "ORIGA/glaucoma.csv", ".", "ORIGA/Images", "ORIGA_dataset", "G"),
-        ("rfmid", "RFMiD/RFMiD_Testing_Labels.csv", "Test_Set/Test_Set", "Test_Set/Test_Set/Test", "RFMiD_dataset", "NA"),
+        (
+            "rfmid",
+            "RFMiD/RFMiD_Testing_Labels.csv",
+            "Test_Set/Test_Set",
+            "Test_Set/Test_Set/Test",
+            "RFMiD_dataset",
+            "NA",
+        ),
         (
             "odir",
             "ODIR/off-site test annotation (English).xlsx",
@@ -97,7 +104,9 @@ RECONSTRUCTED = {
         {
             "DR_grading/train.txt": "a.jpg 0\nb.jpg 5\n",
             "DR_grading/test.txt": "c.jpg 1\n",
-            **dict.fromkeys(["DR_grading/train/a.jpg", "DR_grading/test/c.jpg", "lesion_segmentation/test/image/c.jpg"]),
+            **dict.fromkeys(
+                ["DR_grading/train/a.jpg", "DR_grading/test/c.jpg", "lesion_segmentation/test/image/c.jpg"]
+            ),
         },
         [("a.jpg", "train", 0), ("c.jpg", "test", 1)],
     ),
@@ -145,12 +154,17 @@ RECONSTRUCTED = {
     ),
     "refuge": (
         {
-            **dict.fromkeys(f"Train/REFUGE1-train/Training400/{name}.jpg" for name in ("Glaucoma/g1", "Non-Glaucoma/n1")),
+            **dict.fromkeys(
+                f"Train/REFUGE1-train/Training400/{name}.jpg" for name in ("Glaucoma/g1", "Non-Glaucoma/n1")
+            ),
             "Train/REFUGE1-train/Disc_Cup_Masks/Non-Glaucoma/n1.bmp": None,
             "Train/REFUGE1-val/REFUGE-Validation400/V1.jpg": None,
             "Train/REFUGE1-val/Fovea_locations.xlsx": [["ImgName", "Glaucoma Label"], ["V1.jpg", 1]],
             "Train/REFUGE1-test/Test400/T1.jpg": None,
-            "Train/REFUGE1-test/Glaucoma_label_and_Fovea_location.xlsx": [["ImgName", "Label(Glaucoma=1)"], ["T1.jpg", 0]],
+            "Train/REFUGE1-test/Glaucoma_label_and_Fovea_location.xlsx": [
+                ["ImgName", "Label(Glaucoma=1)"],
+                ["T1.jpg", 0],
+            ],
             **dict.fromkeys(["Validation/Images/V1.jpg", "Validation/Disc_Masks/V1.png", "Test/refuge2-test/T1.jpg"]),
             "Validation/glaucoma.csv": "FileName,Glaucoma Risk\nV1.jpg,0\n",
             "Test/task1.xls": ["T1.jpg", 1],
@@ -214,7 +228,9 @@ def test_the_authors_own_folder(shared, tmp_path):
     collection = load(tmp_path, "psscreen")
     trained = Counter(record.dataset for record in collection.split("train"))
     assert trained == {"ddr": 6261, "adam": 400, "palm": 400, "kaggle_cataract": 360, "hrdc": 427, "refuge": 1200}
-    assert {record.labels[TASKS["D"]] for record in collection.split("train")[:6261]} == {(grade,) for grade in range(5)}
+    assert {record.labels[TASKS["D"]] for record in collection.split("train")[:6261]} == {
+        (grade,) for grade in range(5)
+    }
     rfmid = {record.path.name: record.labels for record in collection.records if record.dataset == "rfmid"}
     assert rfmid == authors_labels(shared, "RFMiD_dataset", "NA")
     assert (collection.groups["rfmid"], collection.groups["odir"]) == ("unseen", "odir")

@@ -21,7 +21,11 @@ def test_the_papers_batches():
     assert len({index for batch in batches for index in batch}) == len(datasets)
 
 
-@given(st.lists(st.tuples(st.integers(1, 12), st.integers(1, 9)), min_size=1, max_size=9), st.integers(1, 12), st.booleans())
+@given(
+    st.lists(st.tuples(st.integers(1, 12), st.integers(1, 9)), min_size=1, max_size=9),
+    st.integers(1, 12),
+    st.booleans(),
+)
 def test_batches_are_full_fair_and_cycle_through_each_dataset(specs, batch_size, even):
     datasets = items({name: size for name, (size, _) in enumerate(specs)})
     quotas = None if even else {name: quota for name, (_, quota) in enumerate(specs)}

@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 from monai_psscreen.data import Record
 from monai_psscreen.data.splits import assign_splits, hashed_split
 
-photos = st.lists(st.tuples(st.sampled_from("ab"), st.none() | st.sampled_from("pqrstuvw"), st.integers(0, 40)), max_size=30)
+photos = st.lists(
+    st.tuples(st.sampled_from("ab"), st.none() | st.sampled_from("pqrstuvw"), st.integers(0, 40)), max_size=30
+)
 
 
 def split(entries):
@@ -49,9 +51,13 @@ def test_the_default_split_is_70_15_15_and_never_changes():
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=30)
 @given(st.lists(st.tuples(st.sampled_from(["1", "Yes", "0", "0.0", ""]), st.booleans(), st.booleans()), max_size=10))
 def test_every_row_is_kept_with_its_meaning_or_counted(read, rows):
-    lines = [f"{'' if exists else 'gone'}{index},{cell},{excluded}" for index, (cell, exists, excluded) in enumerate(rows)]
+    lines = [
+        f"{'' if exists else 'gone'}{index},{cell},{excluded}" for index, (cell, exists, excluded) in enumerate(rows)
+    ]
     entry = "labels: {glaucoma: G}, exclude: {X: true}, missing_images: skip"
-    collection = read("\n".join(["image,G,X", *lines]), entry, photos=[f"{index}.png" for index in range(10)], strict=False)
+    collection = read(
+        "\n".join(["image,G,X", *lines]), entry, photos=[f"{index}.png" for index in range(10)], strict=False
+    )
     expected = {
         f"{index}.png": {"glaucoma": (int(cell in ("1", "Yes")),)} if cell else {}
         for index, (cell, exists, excluded) in enumerate(rows)

@@ -10,7 +10,18 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from monai_psscreen.methods import PSScreen
 from monai_psscreen.networks import DSU, PSScreenNet
 from monai_psscreen.store import StoredModel
-from tests.helpers import command, evaluate, open_workflow, probabilities, read_csv, read_json, run, same_weights, screen, weights
+from tests.helpers import (
+    command,
+    evaluate,
+    open_workflow,
+    probabilities,
+    read_csv,
+    read_json,
+    run,
+    same_weights,
+    screen,
+    weights,
+)
 
 devices = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 
@@ -26,7 +37,10 @@ def test_mixed_precision(device, precision, tiny, sites, tmp_path):
     assert seen == {getattr(torch, precision)}
     assert trainer.grad_scaler.is_enabled() == (precision == "float16")
     assert {loss.dtype for loss in trainer.state.output["losses"].values()} == {torch.float32}
-    exact, mixed = (screen(tmp_path, sites.photos, tmp_path / each, device=device, precision=each) for each in ("float32", precision))
+    exact, mixed = (
+        screen(tmp_path, sites.photos, tmp_path / each, device=device, precision=each)
+        for each in ("float32", precision)
+    )
     assert 0 < max(abs(probabilities(exact[name]) - probabilities(mixed[name])).max() for name in exact) < 0.02
 
 
@@ -37,7 +51,10 @@ def test_one_compiled_graph_serves_every_step(device, checkpointing, tiny, tmp_p
     counter = CompileCounterWithBackend("inductor" if device == "cuda" else "aot_eager")
     settings = {"device": device, "compile": True, "stages": 1, "activation_checkpointing": checkpointing}
     workflow = open_workflow("train", bundle_root=tmp_path, **tiny | settings)
-    workflow.parser["train#trainer#compile_kwargs"] = {"backend": lambda *arguments: counter(*arguments), "fullgraph": True}
+    workflow.parser["train#trainer#compile_kwargs"] = {
+        "backend": lambda *arguments: counter(*arguments),
+        "fullgraph": True,
+    }
     workflow.initialize()
     workflow.run()
     assert counter.frame_count == 1
@@ -77,7 +94,9 @@ def test_no_step_waits_for_the_gpu(tiny, tmp_path):
 def test_the_papers_recipe_fits_in_12_gb(sites, text_encoder, tmp_path):
     torch.cuda.reset_peak_memory_stats()
     data = {"datasets": sites.datasets, "text_encoder": text_encoder, "pretrained": False}
-    run("train", bundle_root=tmp_path, epochs=1, steps_per_epoch=4, activation_checkpointing=True, compile=False, **data)
+    run(
+        "train", bundle_root=tmp_path, epochs=1, steps_per_epoch=4, activation_checkpointing=True, compile=False, **data
+    )
     assert torch.cuda.max_memory_allocated() < 11 * 2**30
 
 
@@ -103,14 +122,19 @@ def test_two_ranks_give_one_model_one_log_and_the_same_results(device, tiny, sit
 
     def two_ranks(config, **settings):
         launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc_per_node", "2"]
-        line = command(config, launcher=launcher, overlays=["multi_gpu_train"], bundle_root=tmp_path, **settings | exact)
+        line = command(
+            config, launcher=launcher, overlays=["multi_gpu_train"], bundle_root=tmp_path, **settings | exact
+        )
         subprocess.run(line, check=True, timeout=300)
 
     two_ranks("train", **tiny)
     (log,) = tmp_path.glob("runs/*/train.log")
     assert log.read_text().count("Epoch 2/2") == len(list(log.parent.glob("events*"))) == 1
     logged = read_json(tmp_path / "models/model.json")["origin"]["validation"]
-    assert evaluate(tmp_path, tmp_path / "valid", datasets=sites.datasets, split="valid", **exact)["datasets"] == logged["datasets"]
+    assert (
+        evaluate(tmp_path, tmp_path / "valid", datasets=sites.datasets, split="valid", **exact)["datasets"]
+        == logged["datasets"]
+    )
 
     odd = tmp_path / "odd.yaml"
     odd.write_text(sites.datasets.read_text().replace("data/", f"{sites.root}/data/") + "  exclude: [000_left.jpg]\n")
@@ -120,6 +144,9 @@ def test_two_ranks_give_one_model_one_log_and_the_same_results(device, tiny, sit
     assert read_json(tmp_path / "eval/metrics.json") == alone
 
     two_ranks("inference", dataset_dir=sites.photos)
-    sharded, single = read_csv(tmp_path / "results/predictions.csv"), screen(tmp_path, sites.photos, tmp_path / "one", **exact)
+    sharded, single = (
+        read_csv(tmp_path / "results/predictions.csv"),
+        screen(tmp_path, sites.photos, tmp_path / "one", **exact),
+    )
     assert [row["image"] for row in sharded] == list(single)
     assert all(probabilities(row) == pytest.approx(probabilities(single[row["image"]]), abs=1e-5) for row in sharded)

@@ -65,9 +65,13 @@ def test_an_interrupted_run_scores_no_photo_twice(trained, sites, tmp_path):
     folder, scored = shutil.copytree(sites.photos, tmp_path / "photos"), []
 
     def attempt(stop_after=None):
-        workflow = open_workflow("inference", bundle_root=trained, dataset_dir=folder, output_dir=tmp_path / "out", batch_size=4)
+        workflow = open_workflow(
+            "inference", bundle_root=trained, dataset_dir=folder, output_dir=tmp_path / "out", batch_size=4
+        )
         evaluator = workflow.parser.get_parsed_content("evaluator")
-        evaluator.add_event_handler(Events.ITERATION_COMPLETED, lambda: scored.extend(evaluator.state.output["outcomes"]))
+        evaluator.add_event_handler(
+            Events.ITERATION_COMPLETED, lambda: scored.extend(evaluator.state.output["outcomes"])
+        )
         evaluator.add_event_handler(Events.ITERATION_COMPLETED(once=stop_after or 99), sys.exit, 1)
         evaluator.run()
 
@@ -80,7 +84,10 @@ def test_an_interrupted_run_scores_no_photo_twice(trained, sites, tmp_path):
                 partial.write('{"name": "004_le')
             Image.fromarray(fundus()).save(folder / "000_left.jpg")
     attempt()
-    assert sorted(outcome.name for outcome in scored) == ["000_left.jpg", *sorted(path.name for path in folder.iterdir())]
+    assert sorted(outcome.name for outcome in scored) == [
+        "000_left.jpg",
+        *sorted(path.name for path in folder.iterdir()),
+    ]
     unbroken = screen(trained, folder, tmp_path / "unbroken")
     for row in read_csv(tmp_path / "out/predictions.csv"):
         assert probabilities(row) == pytest.approx(probabilities(unbroken.pop(row["image"])), abs=1e-5)
@@ -93,7 +100,11 @@ def test_patients_are_referred_by_the_worse_eye_and_never_cleared_unseen(bundle,
         return {row["patient"]: (row["decision"], row["reasons"]) for row in read_csv(tmp_path / "out/patients.csv")}
 
     set_thresholds(bundle)
-    assert {patient: decision for patient, (decision, _) in decisions().items()} == {"1": "no referral", "2": "retake", "3": "retake"}
+    assert {patient: decision for patient, (decision, _) in decisions().items()} == {
+        "1": "no referral",
+        "2": "retake",
+        "3": "retake",
+    }
 
     rows = screen(bundle, photos, tmp_path / "out")
     assert not (tmp_path / "out/patients.csv").exists()
@@ -124,4 +135,6 @@ def test_the_screener_gives_the_table_of_bundle_inference(trained, photos, tmp_p
     path = photos / "1_right.PNG"
     mixed = screener.predict([path, str(path), Image.open(path), fundus(1), np.zeros((3, 9, 9))])
     assert mixed["status"].tolist() == ["ok"] * 4 + ["unreadable"]
-    np.testing.assert_allclose(mixed["amd_probability"][:4], screener.predict(fundus(1))["amd_probability"][0], atol=1e-5)
+    np.testing.assert_allclose(
+        mixed["amd_probability"][:4], screener.predict(fundus(1))["amd_probability"][0], atol=1e-5
+    )

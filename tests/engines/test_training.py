@@ -14,7 +14,17 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from monai_psscreen import InputError
 from monai_psscreen.store import StoredModel
-from tests.helpers import command, evaluate, open_workflow, read_csv, read_json, run, same_weights, weights, write_datasets
+from tests.helpers import (
+    command,
+    evaluate,
+    open_workflow,
+    read_csv,
+    read_json,
+    run,
+    same_weights,
+    weights,
+    write_datasets,
+)
 
 
 def final_state(bundle):
@@ -35,7 +45,11 @@ def site(sites, name, labels, **keys):
 def test_a_run_leaves_a_model_and_its_record(trained):
     info = read_json(trained / "models/model.json")
     assert [task["name"] for task in info["tasks"]] == ["normal", "glaucoma", "cataract", "amd", "diabetic_retinopathy"]
-    assert (info["format_version"], info["image_size"], info["origin"]["settings"]["pretrained"]) == (1, [48, 48], False)
+    assert (info["format_version"], info["image_size"], info["origin"]["settings"]["pretrained"]) == (
+        1,
+        [48, 48],
+        False,
+    )
     (folder,) = (trained / "runs").iterdir()
     assert len(read_csv(folder / "splits.csv")) == 4 * 24
     tags = set(EventAccumulator(str(folder)).Reload().Tags()["scalars"])
@@ -219,7 +233,9 @@ def test_fine_tuning_keeps_the_old_tasks_and_adds_new_ones(trained, tiny, sites,
     datasets = write_datasets(tmp_path / "d.yaml", entry, tasks={"right_eye": {"descriptions": ["right eye"]}})
     trainer = trainer_of(tmp_path, **tiny | {"datasets": datasets, "finetune": trained, "image_size": 512})
     images, parent = torch.rand(2, 3, 48, 48), StoredModel(trained)
-    np.testing.assert_allclose(trainer.network.eval()(images).detach()[:, :9], parent.load_network()(images).detach(), atol=1e-5)
+    np.testing.assert_allclose(
+        trainer.network.eval()(images).detach()[:, :9], parent.load_network()(images).detach(), atol=1e-5
+    )
     trainer.run()
     tuned = StoredModel(tmp_path)
     assert (list(tuned.tasks), tuned.image_size) == ([*parent.tasks, "pathologic_myopia", "right_eye"], (48, 48))

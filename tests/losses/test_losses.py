@@ -37,7 +37,9 @@ def test_pseudo_labels():
 def test_feature_distillation():
     arguments = torch.tensor([[[0.0, 0.0]]]), torch.tensor([[[3.0, 4.0]]])
     assert FeatureDistillationLoss(variant="paper")(*arguments).item() == pytest.approx(2 - 2 * exp(-1))
-    assert FeatureDistillationLoss()(*arguments).item() == pytest.approx(sum(2 - 2 * exp(-(2**k)) for k in range(-2, 3)))
+    assert FeatureDistillationLoss()(*arguments).item() == pytest.approx(
+        sum(2 - 2 * exp(-(2**k)) for k in range(-2, 3))
+    )
 
 
 @pytest.mark.parametrize("variant", ["code", "paper"])

@@ -45,12 +45,16 @@ def test_weighted_metrics_equal_scikit_learn_on_repeated_photos(photos, seed):
     cuts = range(truth.min() + 1, truth.max() + 1)
     assert found["F"] == pytest.approx(f1_score(truth, decided, average="macro"))
     assert found["QWK"] == pytest.approx(cohen_kappa_score(truth, decided, weights="quadratic"))
-    assert found["AUC"] == pytest.approx(np.mean([roc_auc_score(truth >= cut, probabilities[:, cut:].sum(1)) for cut in cuts]))
+    assert found["AUC"] == pytest.approx(
+        np.mean([roc_auc_score(truth >= cut, probabilities[:, cut:].sum(1)) for cut in cuts])
+    )
 
 
 def test_a_task_with_one_class_is_undefined_and_spoils_no_mean():
     labels = [[1, -1], [-1, -1], [0, -1]]
-    metrics = compute_screening_metrics([[2, 1], [-2, 1], [9, 1]], labels, datasets=["a"] * 3, tasks=only("amd", "glaucoma"))
+    metrics = compute_screening_metrics(
+        [[2, 1], [-2, 1], [9, 1]], labels, datasets=["a"] * 3, tasks=only("amd", "glaucoma")
+    )
     assert metrics["datasets"]["a"]["glaucoma"] == {"n": 3, "F": None, "QWK": None, "AUC": None}
     assert metrics["datasets"]["a"]["amd"]["n"] == 2
     assert metrics["groups"]["meta"] == {"mF": 1, "mQWK": 1, "mAUC": 1}
@@ -66,7 +70,9 @@ def test_a_coarse_grade_counts_only_at_the_cut_offs_that_it_settles():
 
 def test_predictive_values():
     truth, decided = np.repeat([[1, 1], [1, 0], [0, 1], [0, 0]], [9, 1, 2, 8], axis=0).T
-    found = screening_metrics(TaskScores(np.eye(2, dtype=bool)[truth], np.eye(2)[decided], decided), np.ones((1, 20)), 0.1)
+    found = screening_metrics(
+        TaskScores(np.eye(2, dtype=bool)[truth], np.eye(2)[decided], decided), np.ones((1, 20)), 0.1
+    )
     assert [value.item() for value in found.values()] == pytest.approx([0.9, 0.8, 9 / 11, 8 / 9, 9 / 27, 72 / 73])
 
 
@@ -88,7 +94,11 @@ def test_a_graded_threshold_decides_the_side_and_referral_agrees(logits, thresho
     probabilities = decisions.probabilities(tasks[DR], np.array([logits]))
     assume(abs(probabilities[0, 2:].sum() - threshold) > 1e-9)
     referable = decisions.decide(tasks[DR], probabilities)[0] >= 2
-    assert referable == (probabilities[0, 2:].sum() > threshold) == (decisions.margins(tasks, {DR: probabilities})[DR][0] > 0)
+    assert (
+        referable
+        == (probabilities[0, 2:].sum() > threshold)
+        == (decisions.margins(tasks, {DR: probabilities})[DR][0] > 0)
+    )
 
 
 def test_intervals_cover_the_truth_although_eyes_are_correlated():
@@ -96,14 +106,21 @@ def test_intervals_cover_the_truth_although_eyes_are_correlated():
     truths = {("AUC",): norm.cdf(1.2 / 2**0.5), ("sensitivity",): norm.cdf(0.6)}
     for _ in range(300):
         sick = np.repeat(random.random(200) < 0.4, 2)
-        logits = 1.2 * sick - 0.6 + 0.9**0.5 * np.repeat(random.normal(size=200), 2) + 0.1**0.5 * random.normal(size=400)
+        logits = (
+            1.2 * sick - 0.6 + 0.9**0.5 * np.repeat(random.normal(size=200), 2) + 0.1**0.5 * random.normal(size=400)
+        )
         scores = scores_of(only("amd"), logits[:, None], [{"amd": int(eye)} for eye in sick], np.arange(400) // 2)
 
         def statistics(weights, task=scores.tasks["amd"]):
-            return {("AUC",): auc(task, weights), ("sensitivity",): screening_metrics(task, weights, None)["sensitivity"]}
+            return {
+                ("AUC",): auc(task, weights),
+                ("sensitivity",): screening_metrics(task, weights, None)["sensitivity"],
+            }
 
         estimates = bootstrap(scores, statistics, resamples=300, seed=len(covered))
-        covered.append([estimates[key].interval[0] <= truth <= estimates[key].interval[1] for key, truth in truths.items()])
+        covered.append(
+            [estimates[key].interval[0] <= truth <= estimates[key].interval[1] for key, truth in truths.items()]
+        )
     assert np.mean(covered, axis=0) == pytest.approx([0.95, 0.95], abs=0.035)
 
 

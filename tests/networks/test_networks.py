@@ -106,6 +106,8 @@ def test_weights_that_cannot_be_downloaded_are_an_error(monkeypatch, tmp_path):
 
 
 def test_a_class_is_the_mean_of_its_phrases_whatever_the_padding(text_encoder):
-    both, short, long = embed_descriptions([["cup", "large drusen"], ["cup"], ["large drusen"]], text_encoder=text_encoder)
+    both, short, long = embed_descriptions(
+        [["cup", "large drusen"], ["cup"], ["large drusen"]], text_encoder=text_encoder
+    )
     torch.testing.assert_close(both, (short + long) / 2)
     assert not torch.allclose(short, long)

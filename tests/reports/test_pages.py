@@ -55,7 +55,9 @@ def test_the_screening_report_orders_pages_and_filters(demo, visit):
     positive = {row["image"]: float(row["amd_probability"]) for row in rows if row["amd"] == "1"}
     shown = page.locator(".photo h3").all_inner_texts()
     assert sorted(shown) == sorted(positive)
-    assert [round(positive[name], 3) for name in shown] == sorted((round(value, 3) for value in positive.values()), reverse=True)
+    assert [round(positive[name], 3) for name in shown] == sorted(
+        (round(value, 3) for value in positive.values()), reverse=True
+    )
     page.select_option("#filter", "all")
     page.fill("#search", "007_")
     assert page.locator(".photo").count() == 2
@@ -70,7 +72,15 @@ def test_file_names_stay_text(trained, tmp_path, visit):
         Image.fromarray(fundus()).save(tmp_path / "photos" / name)
     (tmp_path / "photos" / f"{MARKUP}.png").write_text("no photo")
     (tmp_path / "photos" / os.fsdecode(b"caf\xe9.png")).write_text("no photo")
-    rows = screen(trained, tmp_path / "photos", tmp_path, report=True, heatmap="gradcam", heatmaps="all", patient_from_name="(.+)jpg")
+    rows = screen(
+        trained,
+        tmp_path / "photos",
+        tmp_path,
+        report=True,
+        heatmap="gradcam",
+        heatmaps="all",
+        patient_from_name="(.+)jpg",
+    )
     page = visit(tmp_path / "report.html")
     assert sorted(page.locator(".photo h3").all_inner_texts()) == sorted(names)
     assert page.locator(".photo:has(figure img)").count() == 3

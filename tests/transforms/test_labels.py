@@ -41,7 +41,9 @@ def test_completion_only_adds_negatives_to_normal_eyes(given_labels):
     completed = CompleteLabelsd("label")({"label": given_labels})["label"]
     added = {name: label for name, label in completed.items() if name not in given_labels}
     assert completed == added | given_labels
-    assert added == (dict.fromkeys(DEFAULT_TASKS.keys() - given_labels, (0,)) if given_labels.get("normal") == [1] else {})
+    assert added == (
+        dict.fromkeys(DEFAULT_TASKS.keys() - given_labels, (0,)) if given_labels.get("normal") == [1] else {}
+    )
 
 
 def test_a_normal_eye_says_nothing_about_an_added_task():

@@ -34,7 +34,9 @@ def screenshot(background, ink):
     pixels = np.full((600, 900, 3), background, np.uint8)
     pixels[:40] = (40, 90, 200)
     for row in range(70, 600, 24):
-        cv2.putText(pixels, "Patient list, page 1 of 12, sorted by date" * 2, (20, row), cv2.FONT_HERSHEY_SIMPLEX, 0.5, ink)
+        cv2.putText(
+            pixels, "Patient list, page 1 of 12, sorted by date" * 2, (20, row), cv2.FONT_HERSHEY_SIMPLEX, 0.5, ink
+        )
     return pixels
 
 
@@ -62,7 +64,11 @@ def test_sharp_and_blurred_eyes_pass():
 @pytest.mark.parametrize("size", [128, 512])
 def test_ordinary_pictures_are_flagged(size):
     pictures = [*load_sample_images().images, *map(chart, ("bars", "pie", "dark pie"))]
-    pictures += [screenshot(250, (0, 0, 0)), screenshot((30, 30, 36), (220, 220, 220)), screenshot((48, 10, 36), (255,) * 3)]
+    pictures += [
+        screenshot(250, (0, 0, 0)),
+        screenshot((30, 30, 36), (220, 220, 220)),
+        screenshot((48, 10, 36), (255,) * 3),
+    ]
     assert [judge(picture, size) for picture in pictures] == ["not a colour fundus photo"] * len(pictures)
 
 

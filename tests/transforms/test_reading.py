@@ -60,7 +60,9 @@ def test_palette_grey_and_transparency(tmp_path):
     Image.fromarray(PIXELS[..., 0].astype(np.uint16) * 257).save(tmp_path / "grey.png")
     np.testing.assert_array_equal(read_photo(tmp_path / "grey.png"), PIXELS[..., [0, 0, 0]])
     outside = ~PIXELS.any(2, keepdims=True)
-    Image.fromarray(np.dstack([PIXELS + outside * np.uint8(200), ~outside * np.uint8(255)])).save(tmp_path / "alpha.png")
+    Image.fromarray(np.dstack([PIXELS + outside * np.uint8(200), ~outside * np.uint8(255)])).save(
+        tmp_path / "alpha.png"
+    )
     np.testing.assert_array_equal(read_photo(tmp_path / "alpha.png"), PIXELS)
 
 
@@ -76,7 +78,12 @@ def test_damaged_files_say_why(tmp_path):
     (tmp_path / "cut.jpg").write_bytes(whole[: len(whole) // 2])
     (tmp_path / "empty.jpg").touch()
     nibabel.save(nibabel.Nifti1Image(np.zeros((8, 8, 8), np.uint8), np.eye(4)), tmp_path / "volume.nii")
-    reasons = {"cut.jpg": "truncated", "empty.jpg": "not a JPEG", "gone.jpg": "No such file", "volume.nii": "2-D colour"}
+    reasons = {
+        "cut.jpg": "truncated",
+        "empty.jpg": "not a JPEG",
+        "gone.jpg": "No such file",
+        "volume.nii": "2-D colour",
+    }
     for name, reason in reasons.items():
         with pytest.raises(PhotoError, match=f"{name}: .*{reason}"):
             LoadPhotod("image")({"image": tmp_path / name})

@@ -1,0 +1,22 @@
+"""``psscreen study``: variants times seeds through the bundle, as tables and a plot."""
+
+from pathlib import Path
+
+from monai_psscreen.apps.study.results import collect_rows
+from monai_psscreen.apps.study.runner import run_all
+from monai_psscreen.apps.study.study_file import plan_runs, read_study
+from monai_psscreen.reports.study_tables import write_study
+
+
+def study(file: Path, *, bundle: Path | None, datasets: Path | None, output: Path) -> int:
+    """Return the exit status: 1 if a run failed."""
+    spec = read_study(file)
+    runs = plan_runs(spec, file, bundle=bundle, datasets=datasets, output=output)
+    run_all([run for own in runs for run in own])
+    columns, rows = collect_rows(spec, runs)
+    print("\n" + write_study(output / file.stem, spec.title or file.stem, columns, rows))
+    print(f"Wrote {output / file.stem}.md, .csv, .tex and .png.")
+    failed = [run for own in runs for run in own if not run.finished]
+    for run in failed:
+        print(f"Failed: {run.label}. See {run.log}. Run the study again to retry it.")
+    return int(bool(failed))

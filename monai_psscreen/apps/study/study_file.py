@@ -1,0 +1,158 @@
+"""The study file, and the runs that it asks for."""
+
+import hashlib
+import json
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from monai_psscreen.apps.init import bundle_template
+from monai_psscreen.apps.study.runner import Run
+from monai_psscreen.data import read_datasets
+from monai_psscreen.errors import InputError, _explain, _some
+
+_PATH_SETTINGS = ("pretrained", "text_encoder", "finetune")
+_SET_BY_STUDY = ("bundle_root", "dataset_dir", "datasets", "seed", "resume", "output_dir")
+_OF_THE_MACHINE = ("device", "workers", "compile", "activation_checkpointing", "cache_dir")
+
+
+class _Recipe(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    datasets: str | None = None
+    configs: list[str] = []
+    settings: dict[str, Any] = {}
+
+    @field_validator("configs", mode="before")
+    @classmethod
+    def _listed(cls, configs: Any) -> Any:
+        return [configs] if isinstance(configs, str) else configs
+
+
+class Variant(_Recipe):
+    name: str
+    zero_shot: Literal["clip", "biomedclip", "flair"] | None = None
+    weights: str | None = None
+    published: list[str | None] = []
+
+
+class Study(_Recipe):
+    title: str = ""
+    seeds: list[int] = Field([0], min_length=1)
+    evaluation: dict[str, Any] = {}
+    columns: list[str] = []
+    variants: list[Variant] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for column in self.columns:
+            *path, metric = column.split("/")
+            if metric not in {1: ("mF", "mQWK", "mAUC", "ACA"), 2: ("F", "QWK", "AUC")}.get(len(path), ()):
+                raise ValueError(
+                    f"columns: expected GROUP/mF, DATASET/TASK/F or DATASET/ACA, or the like; got {column!r}"
+                )
+        for variant in self.variants:
+            if variant.published and len(variant.published) != len(self.columns):
+                raise ValueError(
+                    f"{variant.name}: published: needs one entry for each of the {len(self.columns)} columns"
+                )
+        if len(set(self.seeds)) < len(self.seeds):
+            raise ValueError("seeds: a seed is given twice")
+        return self
+
+
+def read_study(path: Path) -> Study:
+    try:
+        return Study.model_validate(yaml.safe_load(path.read_bytes()))
+    except (OSError, yaml.YAMLError) as error:
+        raise InputError(f"Cannot read the study file {path}: {error}") from error
+    except ValidationError as error:
+        raise InputError(f"{path}: {_some(_explain(error), separator='; ')}") from error
+
+
+def plan_runs(study: Study, path: Path, *, bundle: Path | None, datasets: Path | None, output: Path) -> list[list[Run]]:
+    """The runs of each variant. A run's folder is named by all that decides its result, so studies share runs."""
+    folder = path.resolve().parent
+    bundle = bundle or next(
+        (each for each in (folder, folder.parent) if (each / "configs").is_dir()), bundle_template()
+    )
+    configs = bundle.resolve() / "configs"
+    digest = cache(_data_digest)
+    evaluate_file = configs / "evaluate.json"
+    _resolve(
+        [evaluate_file], {key: value for key, value in study.evaluation.items() if key != "datasets"}, "evaluation"
+    )
+
+    def beside(name: str) -> Path:
+        return folder / Path(name).expanduser()
+
+    def local(value: Any) -> Any:
+        return str(beside(value).resolve()) if isinstance(value, str) and beside(value).exists() else value
+
+    runs = []
+    for variant in study.variants:
+        data = beside(variant.datasets) if variant.datasets else datasets or beside(study.datasets or "datasets.yaml")
+        test_data = beside(study.evaluation["datasets"]) if "datasets" in study.evaluation else data
+        evaluation = study.evaluation | {"datasets": str(test_data.resolve())}
+        scored = f"eval-{_key(study.evaluation | {'datasets': digest(test_data, True)})}"
+        if variant.zero_shot:
+            model = {"zero_shot": variant.zero_shot, "weights": local(variant.weights)}
+            root = output.resolve() / "runs" / f"{variant.zero_shot}-{_key(model)}"
+            runs.append([Run(variant.name, root, [], model, evaluate_file, evaluation, scored)])
+            continue
+        names = ["train", *study.configs, *variant.configs]
+        files = [
+            beside(name) if beside(name).is_file() else configs / f"{name.removesuffix('.json')}.json" for name in names
+        ]
+        settings = study.settings | variant.settings
+        settings |= {key: local(settings[key]) for key in _PATH_SETTINGS if key in settings}
+        resolved = {
+            key: value for key, value in _resolve(files, settings, variant.name).items() if key not in _OF_THE_MACHINE
+        }
+        method = resolved["method"]["_target_"].rpartition(".")[2].lower()
+        root = output.resolve() / "runs" / f"{method}-{_key([resolved, digest(data, False)])}"
+        settings = {"cache_dir": str(output.resolve() / "cache"), **settings, "datasets": str(data.resolve())}
+        runs.append(
+            [
+                Run(
+                    f"{variant.name}, seed {seed}",
+                    root / f"seed-{seed}",
+                    files,
+                    settings | {"seed": seed},
+                    evaluate_file,
+                    evaluation,
+                    scored,
+                )
+                for seed in study.seeds
+            ]
+        )
+    return runs
+
+
+def _resolve(files: list[Path], settings: dict[str, Any], where: str) -> dict[str, Any]:
+    """The configs with the settings laid over them. MONAI would let a misspelt setting pass."""
+    merged: dict[str, Any] = {}
+    for file in files:
+        try:
+            merged |= json.loads(file.read_bytes())
+        except (OSError, ValueError) as error:
+            raise InputError(f"{where}: cannot read the config {file}: {error}") from error
+    if unknown := [key for key in settings if key.replace("::", "#").partition("#")[0] not in merged]:
+        raise InputError(f"{where}: no config has the setting(s) {_some(unknown)}.")
+    if reserved := [key for key in settings if key in _SET_BY_STUDY]:
+        raise InputError(f"{where}: the study itself sets {_some(reserved)}. Use seeds: and datasets: instead.")
+    return merged | settings
+
+
+def _data_digest(path: Path, with_tests: bool) -> str:
+    collection = read_datasets(path)
+    return _key([collection._digest(with_tests=with_tests), collection.groups if with_tests else None])
+
+
+def _key(facts: object) -> str:
+    # 1 and 1.0 are the same setting.
+    normal = json.loads(json.dumps(facts), parse_int=float)
+    return hashlib.sha256(json.dumps(normal, sort_keys=True).encode()).hexdigest()[:10]

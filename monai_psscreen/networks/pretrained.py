@@ -1,0 +1,76 @@
+"""Creating an image classifier by name, with weights from timm or from a file."""
+
+import inspect
+import sys
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from torch import nn
+
+from monai_psscreen.errors import InputError, _some
+from monai_psscreen.networks.vmamba import VMambaTiny
+
+VMAMBA = "vmamba_tiny"
+
+
+def create_classifier(name: str, *, pretrained: bool | str | Path, size: tuple[int, int]) -> Any:
+    """Weights are never random unless ``pretrained`` is false."""
+    if name == VMAMBA and pretrained is True:
+        raise InputError(
+            "VMamba's weights are not on a model hub. Download vssm1_tiny_0230s_ckpt_epoch_264.pth from the releases "
+            "of github.com/MzeroMiko/VMamba and pass it with --pretrained FILE."
+        )
+    model = VMambaTiny() if name == VMAMBA else _from_timm(name, pretrained is True, size)
+    if not isinstance(pretrained, bool):
+        _load_file(model, Path(pretrained), name)
+    return model
+
+
+def _from_timm(name: str, download: bool, size: tuple[int, int]) -> nn.Module:
+    if not timm.is_model(name):
+        raise InputError(f"backbone: timm has no model called {name!r}. Choose one such as resnet50.a1_in1k.")
+    try:
+        with torch.device("meta"):
+            outline: Any = timm.create_model(name)
+        options = {}
+        if "img_size" in inspect.signature(type(outline)).parameters:  # such a model is built for one size
+            patch = outline.patch_embed.patch_size if isinstance(outline, timm.models.VisionTransformer) else (1, 1)
+            options["img_size"] = tuple(round(side / step) * step for side, step in zip(size, patch, strict=True))
+        if not download:
+            return timm.create_model(name, **options)
+    except (RuntimeError, AssertionError, TypeError, ValueError) as error:
+        raise InputError(f"backbone: timm cannot build {name} for photos of {size[1]} x {size[0]}: {error}") from error
+    try:
+        return timm.create_model(name, pretrained=True, **options)
+    except Exception as error:  # the hub's client raises many unrelated types
+        raise InputError(
+            f"Cannot get the weights of {name}: {error}\nDownload them on another machine and pass the file with "
+            "--pretrained FILE, or pass --pretrained false to train from random weights."
+        ) from error
+
+
+def _load_file(model: Any, path: Path, name: str) -> None:
+    try:
+        weights = timm.models.load_state_dict(str(path), weights_only=True)
+        # timm's own conversion renames the keys of the original release and resizes position embeddings.
+        if convert := getattr(sys.modules[type(model).__module__], "checkpoint_filter_fn", None):
+            weights = convert(weights, model)
+    except Exception as error:
+        raise InputError(f"pretrained: cannot read weights for {name} from {path}: {error}") from error
+
+    classifier = getattr(model, "pretrained_cfg", {}).get("classifier", "classifier")
+    unused = tuple(f"{part}." for part in ([classifier] if isinstance(classifier, str) else classifier))
+    given, expected = (
+        {key: value for key, value in state.items() if not key.startswith(unused) and "num_batches_tracked" not in key}
+        for state in (weights, model.state_dict())
+    )
+    faults = [f"{key} is missing" for key in expected if key not in given]
+    faults += [f"{key} is not part of it" for key in given if key not in expected]
+    faults += [
+        f"{key} has another shape" for key in expected if key in given and given[key].shape != expected[key].shape
+    ]
+    if faults:
+        raise InputError(f"pretrained: {path} does not fit {name}: {_some(faults)}.")
+    model.load_state_dict(given, strict=False)

@@ -1,0 +1,108 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import yaml
+
+from monai_psscreen.apps.init import bundle_template
+from monai_psscreen.apps.study.study_file import plan_runs, read_study
+from monai_psscreen.cli import main
+from monai_psscreen.metrics.scores import Scores, TaskScores
+from monai_psscreen.metrics.weighted import average_class_accuracy
+from tests.helpers import read_csv, read_json
+
+
+@pytest.fixture
+def write_study(tiny, tmp_path):
+    def write(*variants, **keys):
+        settings = json.loads(json.dumps(tiny | {"epochs": 1}, default=str))
+        content = {"datasets": settings.pop("datasets"), "settings": settings, "evaluation": {"resamples": 100}}
+        (tmp_path / "study.yaml").write_text(yaml.safe_dump(content | {"variants": list(variants)} | keys))
+        return ["study", str(tmp_path / "study.yaml"), "--output", str(tmp_path / "out")]
+
+    return write
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
+def test_an_interrupted_study_repeats_nothing_and_a_failure_loses_nothing(write_study, tmp_path, capsys):
+    line = write_study(
+        {"name": "A & $b$", "published": ["84.2 ± 0.3", None]},
+        {"name": "Broken", "settings": {"backbone": "resnet19"}},
+        {"name": "=Heads", "configs": "methods/multiheads"},
+        seeds=[0, 1],
+        columns=["unseen/mAUC", "new_clinic/amd/AUC"],
+    )
+    process = subprocess.Popen([sys.executable, "-m", "monai_psscreen.cli", *line], start_new_session=True)
+    while not list(tmp_path.glob("out/runs/*/seed-1/runs")):
+        assert process.poll() is None
+        time.sleep(0.02)
+    os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+    first = {path: path.stat().st_mtime_ns for path in tmp_path.glob("out/runs/*/seed-0/**/*")}
+
+    assert main(line) == 1
+    assert "Broken, seed 1: FAILED: Error: backbone: timm has no model called 'resnet19'" in capsys.readouterr().out
+    assert first == {path: path.stat().st_mtime_ns for path in first}
+    rows = read_csv(tmp_path / "out/study.csv")
+    assert [(row["variant"], row["runs"]) for row in rows[::2]] == [("A & $b$", "2"), ("Broken", "0"), ("'=Heads", "2")]
+    scores = [
+        read_json(path)["groups"]["unseen"]["mAUC"]
+        for path in tmp_path.glob("out/runs/psscreen-*/*/eval-*/metrics.json")
+    ]
+    assert (
+        f"{100 * np.mean(scores):.1f} ± {100 * np.std(scores, ddof=1):.1f} [84.2 ± 0.3]"
+        in (tmp_path / "out/study.md").read_text()
+    )
+    # ResNet-18's stem and first two stages at 48 px, counted by hand, and the linear head.
+    macs = 24**2 * 64 * 147 + 12**2 * 4 * 64 * 576 + 6**2 * 128 * (576 + 3 * 1152 + 64 + 9)
+    assert float(rows[-1]["GMAC"]) == pytest.approx(macs / 1e9)
+    assert r"A \& \$b\$ & 2/2" in (tmp_path / "out/study.tex").read_text()
+    assert (tmp_path / "out/study.png").stat().st_size > 5000
+
+
+@pytest.mark.parametrize(
+    ("variant", "message"),
+    [
+        ({"settings": {"learningrate": 1}}, "no config has the setting(s) learningrate"),
+        ({"configs": ["methods/none"]}, "none.json"),
+        ({"settings": {"seed": 3}}, "Use seeds:"),
+        ({"published": ["1"]}, "one entry for each"),
+    ],
+)
+def test_a_faulty_study_stops_before_any_run(write_study, tmp_path, capsys, variant, message):
+    assert main(write_study({"name": "Fine"}, {"name": "Faulty"} | variant)) == 1
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_shipped_studies_are_valid_and_share_their_runs(sites, tmp_path):
+    studies = shutil.copytree(bundle_template() / "studies", tmp_path / "studies")
+    for path in (studies / "datasets").iterdir():
+        path.write_text(sites.datasets.read_text().replace("data/", f"{sites.root}/data/"))
+    folders = {}
+    for path in studies.glob("*.yaml"):
+        runs = plan_runs(read_study(path), path, bundle=None, datasets=sites.datasets, output=tmp_path)
+        folders[path.stem] = {run.folder for own in runs for run in own}
+    assert {name.rstrip("ab") for name in folders} >= {
+        "figure3",
+        *(f"table{number}" for number in (1, 2, 3, *range(5, 12))),
+    }
+    assert folders["table1"] == folders["table5"] == folders["table9"]
+    assert len(folders["table1"] & folders["table11"]) == len(folders["table2"] & folders["figure3"]) == 3
+    assert len(folders["quick_methods"]) == 8
+
+
+def test_aca_is_the_mean_recall_of_the_likeliest_class():
+    truth, chances = np.eye(2, dtype=bool)[[0, 0, 0, 1]], np.array([[0.2, 0.1], [0.9, 0.8], [0.6, 0.7], [0.1, 0.3]])
+    tasks = {
+        name: TaskScores(np.stack([~own, own], 1), np.stack([1 - chance, chance], 1), np.zeros(4))
+        for name, own, chance in zip("ab", truth.T, chances.T, strict=True)
+    }
+    scores = Scores(tasks=tasks, datasets=np.zeros(4), patients=np.arange(4), groups={})
+    assert average_class_accuracy(scores, np.ones((1, 4))) == pytest.approx((2 / 3 + 1) / 2)

@@ -1,0 +1,80 @@
+import sys
+
+import pytest
+import torch
+from ignite.engine import Events
+from monai import bundle as zoo
+
+from monai_psscreen import InputError
+from monai_psscreen.cli import main
+from monai_psscreen.store import StoredModel
+from tests.helpers import (
+    CONFIGS,
+    evaluate,
+    open_workflow,
+    read_json,
+    run,
+    same_weights,
+    screen,
+    weights,
+    write_datasets,
+)
+
+METHODS = sorted(path.stem for path in (CONFIGS / "methods").iterdir())
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning", "ignore:parsing config")
+@pytest.mark.parametrize("method", METHODS)
+def test_a_method_trains_resumes_evaluates_screens_and_packs(method, tiny, sites, tmp_path):
+    configs, root, settings = ("train", "quick", f"methods/{method}"), tmp_path / "whole", tiny | {"frozen_stages": 1}
+    run(*configs, bundle_root=root, **settings)
+    assert read_json(root / "models/model.json")["origin"]["method"].lower() == method
+
+    trainer = open_workflow(*configs, bundle_root=tmp_path, **settings).parser.get_parsed_content("train#trainer")
+    trainer.add_event_handler(Events.ITERATION_COMPLETED(once=5), sys.exit, 1)
+    with pytest.raises(SystemExit):
+        trainer.run()
+    run(*configs, bundle_root=tmp_path, resume=True, **settings)
+    assert same_weights(
+        *(torch.load(next(each.glob("runs/*/state.pt")), weights_only=True)["method"] for each in (root, tmp_path))
+    )
+
+    assert 0 <= evaluate(root, root / "eval", datasets=sites.datasets)["groups"]["unseen"]["mAUC"] <= 1
+    rows = screen(root, sites.photos, tmp_path / "results", report=True, heatmap="gradcam", heatmaps=2)
+    assert main(["pack", "--bundle", str(root), "--output", str(tmp_path / "packed")]) == 0
+    network = zoo.load("packed", bundle_dir=tmp_path, device="cpu").eval()
+    assert same_weights(network.state_dict(), weights(root))
+    assert torch.jit.script(network)(torch.rand(1, 3, 48, 48)).shape == (1, 9)
+    assert screen(tmp_path / "packed", sites.photos, tmp_path / "again") == rows
+
+
+@pytest.mark.parametrize("method", ["multiheads", "multinets"])
+def test_fine_tuning_a_network_without_text(method, tiny, sites, tmp_path):
+    configs, folder = ("train", f"methods/{method}"), sites.root / "data/east"
+    run(*configs, bundle_root=tmp_path, **tiny)
+    entry = {
+        "name": "a",
+        "images": folder / "photos",
+        "table": folder / "labels.csv",
+        "labels": {"pathologic_myopia": "amd"},
+    }
+    settings = tiny | {"datasets": write_datasets(tmp_path / "d.yaml", entry), "finetune": tmp_path}
+    network, images = (
+        open_workflow(*configs, **settings).parser.get_parsed_content("network").eval(),
+        torch.rand(2, 3, 48, 48),
+    )
+    torch.testing.assert_close(network(images)[:, :-1], StoredModel(tmp_path).load_network()(images))
+    with pytest.raises(InputError, match="Use the configs of its method"):
+        run("train", bundle_root=tmp_path, **settings)
+
+
+def test_ablations(tiny, trained, tmp_path):
+    off = dict.fromkeys(["feature_distillation_weight", "self_distillation_weight", "pseudo_label_weight"], 0)
+    trainer = open_workflow(
+        "train", bundle_root=tmp_path, text_embeddings="random", **tiny, **off
+    ).parser.get_parsed_content("train#trainer")
+    trainer.run()
+    assert list(trainer.state.losses) == ["classification", "total"]
+    real, random = (weights(root)["decoupling.text_embeddings"] for root in (trained, tmp_path))
+    assert 0.8 < random.norm() / real.norm() < 1.2
+    assert torch.cosine_similarity(real, random).mean().abs() < 0.3
