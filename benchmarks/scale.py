@@ -91,9 +91,7 @@ def screen(folder: Path) -> None:
         seconds, megabytes = measure(*command, "--dataset_dir", first_photos(folder, count))
         results.append(((count - 50) / (seconds - start_up), megabytes))
         report = (folder / "results/report.html").stat().st_size / 2**20
-        print(
-            f"screen, {count} photos: {results[-1][0]:.0f} a second, {megabytes:.0f} MB, report {report:.0f} MB"
-        )
+        print(f"screen, {count} photos: {results[-1][0]:.0f} a second, {megabytes:.0f} MB, report {report:.0f} MB")
     print("ratios: rate {:.2f}, memory {:.2f}".format(*np.divide(results[1], results[0])))
 
 

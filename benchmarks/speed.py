@@ -3,10 +3,11 @@
     python benchmarks/speed.py [prepare] [screen] [train] [--photos FOLDER_OF_CAMERA_ORIGINALS]
 
 Each contender lives in its own process, so that none profits from another's allocator settings. They take turns;
-the first round warms up and is not counted.
+the first rounds warm up and are not counted.
 """
 
 import argparse
+import logging
 import multiprocessing
 import os
 import shutil
@@ -138,12 +139,15 @@ def train(text_encoder: str, folder: Path, turns: Turns) -> None:
 
 def contend(work: Callable[[Path, Turns], None], folder: Path, pipe: Connection) -> None:
     os.dup2(os.open(folder / "contenders.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND), 2)
+    logging.disable(logging.WARNING)
     turns = Turns(pipe)
     turns.wait()
     work(folder, turns)
 
 
-def race(title: str, contenders: dict[str, Callable[[Path, Turns], None]], folder: Path, repeats: int) -> None:
+def race(
+    title: str, contenders: dict[str, Callable[[Path, Turns], None]], folder: Path, repeats: int, warm_up: int = 1
+) -> None:
     context = multiprocessing.get_context("spawn")
     pipes, processes = {}, []
     for name, work in contenders.items():
@@ -153,18 +157,19 @@ def race(title: str, contenders: dict[str, Callable[[Path, Turns], None]], folde
         their_end.close()
     rounds = []
     try:
-        for _ in range(repeats + 1):
+        for _ in range(warm_up + repeats):
             rounds.append({name: pipe.send(True) or pipe.recv() for name, pipe in pipes.items()})
     except EOFError:
         print((folder / "contenders.log").read_text())
         raise
     finally:
         for process in processes:
-            process.kill()
+            process.terminate()
+            process.join()
     print(f"\n{title}")
     for name in contenders:
-        rates, waits = zip(*(results[name] for results in rounds[1:]), strict=True)
-        ratios = [results[name][0] / results["baseline"][0] for results in rounds[1:]]
+        rates, waits = zip(*(results[name] for results in rounds[warm_up:]), strict=True)
+        ratios = [results[name][0] / results["baseline"][0] for results in rounds[warm_up:]]
         line = f"  {name:<10}{statistics.median(rates):8.2f} photos/s  {statistics.median(ratios):.2f}x"
         line += f" ({min(ratios):.2f} to {max(ratios):.2f})"
         print(line if waits[0] is None else f"{line}, {statistics.median(waits):.1%} waiting for input", flush=True)
@@ -233,7 +238,8 @@ def main() -> None:
             )
         if "train" in options.work:
             contenders = {"baseline": train_plainly, "package": partial(train, options.text_encoder)}
-            race(f"Training, in batches of {TRAINING_BATCH}", contenders, folder, options.repeats)
+            # The heap takes a few steps to reach its size, and the compiler one.
+            race(f"Training, in batches of {TRAINING_BATCH}", contenders, folder, options.repeats + 2, 3)
 
 
 if __name__ == "__main__":

@@ -73,7 +73,7 @@ class Validated(BaseModel):
 
 class CommonSettings(Validated):
     bundle_root: Location = Path()
-    device: Annotated[torch.device, BeforeValidator(resolve_device)] = Field("auto", validate_default=True)  # type: ignore[assignment]
+    device: Annotated[torch.device, BeforeValidator(resolve_device)] = Field(default="auto", validate_default=True)  # type: ignore[assignment]
     precision: Precision = "auto"
     workers: NonNegativeInt | None = None
 

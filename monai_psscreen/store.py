@@ -51,7 +51,7 @@ def describe(network: Any, tasks: Tasks, **facts: Any) -> ModelInfo:
 
 
 def network_class(name: str) -> Any:
-    found = getattr(networks, name) if name in networks.__all__ else None
+    found = getattr(networks, name) if name in dir(networks) else None
     if not (isinstance(found, type) and issubclass(found, nn.Module)):
         raise InputError(f"monai_psscreen.networks has no network {name!r}. A newer release may have it.")
     return found

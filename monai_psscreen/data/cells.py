@@ -1,9 +1,9 @@
 """What a cell of a label table means."""
 
 import re
-import unicodedata
 from collections.abc import Mapping
 
+from monai_psscreen._text import fold, fold_value
 from monai_psscreen.tasks import Label, Task
 
 SPLITS = ("train", "valid", "test")
@@ -15,25 +15,6 @@ _SPLIT_NAMES = {name: name for name in SPLITS} | {
     "validation": "valid",
     "testing": "test",
 }
-_WHOLE_NUMBER = re.compile(r"([+-]?\d+)(?:[.,]00?)?")
-_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\ufeff"))
-
-
-def fold(text: str) -> str:
-    """Text without the differences that people do not see: case, spacing and Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", text).translate(_INVISIBLE).casefold().split())
-
-
-def fold_value(text: str) -> str:
-    """As ``fold``, and ``1.0`` or ``01`` is ``1``."""
-    text = fold(text).replace("\N{MINUS SIGN}", "-")
-    number = _WHOLE_NUMBER.fullmatch(text)
-    return str(int(number[1])) if number else text
-
-
-def fold_identifier(text: str) -> str:
-    """As ``fold``, and ``12.0`` is ``12``; but ``001`` stays ``001``."""
-    return re.sub(r"^(\d+)[.,]0$", r"\1", fold(text))
 
 
 def read_split(text: str) -> str | None:

@@ -4,7 +4,7 @@ import hashlib
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -118,7 +118,7 @@ def read_datasets(path: str | Path, *, strict: bool = True, tasks: Tasks = DEFAU
         own = _read_dataset(spec, tasks, findings, file.split_tables)
         records += own
         left_out[name] = dict(findings.left_out)
-        problems += [Problem(**vars(found) | {"message": f"{name}: {found.message}"}) for found in findings.problems()]
+        problems += [replace(found, message=f"{name}: {found.message}") for found in findings.problems()]
     assign_splits(records)
     problems += _copies_across_splits(records)
     if strict and (errors := [problem.message for problem in problems if problem.is_error]):

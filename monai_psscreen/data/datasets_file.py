@@ -17,7 +17,8 @@ from pydantic import (
     model_validator,
 )
 
-from monai_psscreen.data.cells import CellReader, fold_value
+from monai_psscreen._text import fold_value
+from monai_psscreen.data.cells import CellReader
 from monai_psscreen.errors import InputError, _explain
 from monai_psscreen.tasks import DEFAULT_TASKS, Task, Tasks
 
@@ -25,7 +26,8 @@ _RESERVED_NAMES = ("image", "status", "message", "dataset", "group", "patient", 
 
 
 def _beside_file(text: Any, info: ValidationInfo) -> Any:
-    return info.context["folder"] / Path(text.replace("\\", "/")).expanduser() if isinstance(text, str) else text
+    context: Any = info.context
+    return context["folder"] / Path(text.replace("\\", "/")).expanduser() if isinstance(text, str) else text
 
 
 def _listed(value: Any) -> Any:

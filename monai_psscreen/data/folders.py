@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from monai_psscreen.data.cells import fold, fold_identifier
+from monai_psscreen._text import fold, fold_identifier
 from monai_psscreen.errors import InputError
 from monai_psscreen.transforms.reading import PHOTO_SUFFIXES, is_dicom
 

@@ -22,7 +22,7 @@ def inspect_photos(records: Sequence[Record]) -> Iterator[Problem]:
         if record.fingerprint
     ]
     hashes = np.zeros((len(files), HASH_BYTES), np.uint8)
-    readable = []
+    readable: list[Record] = []
     results = tqdm(map_in_threads(_hash, files), "Reading photos", len(files), leave=False, unit="photo", disable=None)
     for record, result in zip(files, results, strict=True):
         if isinstance(result, str):

@@ -4,10 +4,13 @@ import re
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from monai_psscreen.data.cells import fold_identifier
+from monai_psscreen._text import fold_identifier
 from monai_psscreen.data.folders import PhotoIndex
 from monai_psscreen.data.tables import read_table
 from monai_psscreen.errors import InputError, _some
+
+# Cameras write these beside the photos. Any other file that cannot be read may be an eye, and so calls for a retake.
+_SIDECARS = (".txt", ".xml", ".xmp", ".json", ".csv", ".ini", ".log")
 
 
 def patients_from_names(names: Sequence[str], pattern: re.Pattern[str]) -> dict[str, str]:
@@ -16,6 +19,7 @@ def patients_from_names(names: Sequence[str], pattern: re.Pattern[str]) -> dict[
         raise InputError(
             rf"patient_from_name: put brackets around the patient's id, as in '(\d+)_'; got {pattern.pattern}"
         )
+    names = [name for name in names if not name.lower().endswith(_SIDECARS)]
     group = next((name for name in ("patient", "id") if name in pattern.groupindex), 1)
     matches = {name: pattern.search(name if "/" in pattern.pattern else PurePosixPath(name).name) for name in names}
     patients = {name: match[group] for name, match in matches.items() if match and match[group]}

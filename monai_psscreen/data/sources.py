@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path, PurePosixPath
 
-from monai_psscreen.data.cells import fold, fold_identifier, fold_value, read_split
+from monai_psscreen._text import fold, fold_identifier, fold_value
+from monai_psscreen.data.cells import read_split
 from monai_psscreen.data.datasets_file import DatasetSpec
 from monai_psscreen.data.folders import PhotoIndex
 from monai_psscreen.data.records import Problem, Record

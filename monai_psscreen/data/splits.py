@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from scipy.cluster.hierarchy import DisjointSet
 
-from monai_psscreen.data.cells import fold
+from monai_psscreen._text import fold
 from monai_psscreen.data.folders import without_suffix
 from monai_psscreen.data.records import Record
 

@@ -50,7 +50,7 @@ def draw_fundus(
     _spot(eye, disc, 21, (245, 175, 105))
     _vessels(eye, disc, -side, base * (0.68, 0.45, 0.45), random)
     _spot(eye, disc, random.uniform(15, 18) if findings["glaucoma"] else random.uniform(4, 7), (255, 245, 215))
-    lesions = {"glaucoma": Lesion(*disc, 21)} if findings["glaucoma"] else {}
+    lesions = {"glaucoma": Lesion(disc[0], disc[1], 21)} if findings["glaucoma"] else {}
 
     # The two clusters lie away from the disc, and on opposite sides of the midline.
     upper = random.choice([-1, 1])
@@ -62,11 +62,11 @@ def draw_fundus(
             centre = _SIDE / 2 + np.array([-side * random.uniform(-5, 55), height * random.uniform(35, 65)])
             for offset in random.uniform(-18, 18, (int(count), 2)):
                 _spot(eye, centre + offset, random.uniform(3, 4.5), colour)
-            lesions[task] = Lesion(*centre, 25)
+            lesions[task] = Lesion(centre[0], centre[1], 25)
 
     picture = cv2.GaussianBlur(eye, (0, 0), 2 if findings["cataract"] else 0.7).astype(np.float32)
     if findings["cataract"]:
-        picture += random.uniform(0.3, 0.45) * (np.float32([190, 180, 160]) - picture)
+        picture += random.uniform(0.3, 0.45) * (np.array([190, 180, 160], np.float32) - picture)
     picture = (picture + random.normal(0, 2, picture.shape)) * (distance < 0.99)[..., None]
 
     photo = np.zeros((*camera.size, 3), np.uint8)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from monai_psscreen.data.cells import fold
+from monai_psscreen._text import fold
 from monai_psscreen.errors import InputError, _some
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")

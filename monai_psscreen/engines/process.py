@@ -6,12 +6,12 @@ import os
 import platform
 import sys
 from datetime import timedelta
-from types import TracebackType
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
+from monai_psscreen.engines.command_line import refuse_misspelt_flags, show_cause
 from monai_psscreen.errors import InputError
 from monai_psscreen.settings import resolve_device
 
@@ -21,13 +21,14 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def initialize(device: str = "auto", *, distributed: bool = False) -> None:
-    """Join torchrun's process group, if there is one: NCCL on CUDA, gloo on the CPU. Reads and writes no file.
+    """Join torchrun's process group, if there is one: NCCL on CUDA, gloo on the CPU. Reads no data and writes nothing.
 
     Args:
         distributed: refuse to run without torchrun.
     """
     if getattr(sys.modules["__main__"].__spec__, "name", "") == "monai.bundle.__main__":
         sys.excepthook = show_cause
+        refuse_misspelt_flags(sys.argv[1:])
     if distributed and "RANK" not in os.environ:
         raise InputError("Start this with torchrun, as in: torchrun --nproc_per_node 2 -m monai.bundle run ...")
     if (distributed or int(os.environ.get("WORLD_SIZE", 1)) > 1) and not dist.is_initialized():
@@ -45,17 +46,6 @@ def finalize() -> None:
     if dist.is_initialized():
         dist.barrier()
         dist.destroy_process_group()
-
-
-def show_cause(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
-    """MONAI wraps errors in pages of traceback. One that is meant for the user is shown alone."""
-    cause: BaseException | None = error
-    while cause is not None and not isinstance(cause, InputError):
-        cause = cause.__cause__ or cause.__context__
-    if cause is None:
-        sys.__excepthook__(kind, error, traceback)
-    else:
-        print(f"\nError: {cause}", file=sys.stderr)
 
 
 def is_main() -> bool:

@@ -85,7 +85,7 @@ class TrainingPlan:
         return {record.fingerprint for record in self.collection.split("train")} | (inherited or set())
 
     def _describe(self, network: Any, **facts: Any) -> ModelInfo:
-        datasets = {}
+        datasets: dict[str, dict[str, Any]] = {}
         for record in self.collection.split("train"):
             licence = self.collection._specs[record.dataset].licence
             entry = datasets.setdefault(record.dataset, {"photos": 0, "tasks": [], "licence": licence})

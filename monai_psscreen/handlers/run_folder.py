@@ -30,9 +30,11 @@ class RunFolderHandler:
     def __init__(self, plan: TrainingPlan, *, datasets: list[PhotoDataset]) -> None:
         self._plan = plan
         self._datasets = datasets
+        self._log: logging.Handler | None = None
 
     def attach(self, engine: Engine) -> None:
         engine.add_event_handler(Events.STARTED, self._start)
+        engine.add_event_handler(Events.EXCEPTION_RAISED, self._fail)
 
     def _start(self, engine: Any) -> None:
         plan = self._plan
@@ -53,7 +55,9 @@ class RunFolderHandler:
                 folder / FINGERPRINTS, "".join(f"{fingerprint}\n" for fingerprint in sorted(plan._fingerprints()))
             )
         write_json(folder / SETTINGS, record)
-        self._open_log(engine)
+        self._open_log()
+        if not engine.has_event_handler(self._close_log, Events.COMPLETED):  # added now, so that it comes last
+            engine.add_event_handler(Events.COMPLETED, self._close_log)
         logger.info("Run %s on %s. Outputs: %s.", folder, engine.state.device, ", ".join(plan.tasks))
         logger.info("Settings: %s", json.dumps(record["settings"]))
         plan.collection.log()
@@ -76,24 +80,24 @@ class RunFolderHandler:
                 "--resume true, or leave --resume out to start a new run."
             )
 
-    def _open_log(self, engine: Engine) -> None:
-        package = logging.getLogger("monai_psscreen")
-        with writing(self._plan.run_folder / "train.log"):
-            file = logging.FileHandler(self._plan.run_folder / "train.log", encoding="utf-8", errors="backslashreplace")
-        file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-        package.addHandler(file)
+    def _open_log(self) -> None:
+        path = self._plan.run_folder / "train.log"
+        with writing(path):
+            self._log = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+        self._log.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        logging.getLogger("monai_psscreen").addHandler(self._log)
 
-        def close(_: Engine, error: BaseException | None = None) -> None:
-            if error is not None:
-                file.handle(logging.makeLogRecord({"msg": f"Stopped: {error!r}", "levelname": "ERROR"}))
-            package.removeHandler(file)
-            file.close()
-            for event in events:
-                event.remove()
-            if error is not None:
-                raise error
+    def _close_log(self) -> None:
+        if self._log is not None:
+            logging.getLogger("monai_psscreen").removeHandler(self._log)
+            self._log.close()
+            self._log = None
 
-        events = [engine.add_event_handler(event, close) for event in (Events.COMPLETED, Events.EXCEPTION_RAISED)]
+    def _fail(self, _: Engine, error: BaseException) -> None:
+        if self._log is not None:
+            self._log.handle(logging.makeLogRecord({"msg": f"Stopped: {error!r}", "levelname": "ERROR"}))
+        self._close_log()
+        raise error  # ignite drops an exception that has a handler
 
 
 class TrainingLogHandler:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from monai_psscreen.data.cells import fold_identifier
+from monai_psscreen._text import fold_identifier
 from monai_psscreen.decisions import Decisions
 from monai_psscreen.metrics.bootstrap import Estimate, bootstrap
 from monai_psscreen.metrics.referral import REFERRAL, referral_scores

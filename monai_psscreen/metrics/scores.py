@@ -19,7 +19,7 @@ class TaskScores(NamedTuple):
 
     @property
     def known(self) -> np.ndarray:
-        return ~self.possible.all(1)
+        return (~self.possible).sum(1) > 0
 
     @property
     def exact(self) -> np.ndarray:

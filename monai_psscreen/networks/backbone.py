@@ -1,14 +1,13 @@
 """An image classifier's stem and stages, with a DSU point after each."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
 
 import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import nn
-from torch.utils.checkpoint import checkpoint, noop_context_fn
+from torch.utils.checkpoint import checkpoint
 
 from monai_psscreen.errors import InputError
 from monai_psscreen.networks.dsu import DSU
@@ -89,16 +88,16 @@ class Backbone(nn.Module):
         for index, part in enumerate(self.parts):
             blocks = part.children() if index >= self.stem_parts and isinstance(part, nn.Sequential) else [part]
             for block in blocks:
-                x = checkpoint(block, x, use_reentrant=False, context_fn=_recomputation(block))
+                x = _checkpoint(block, x)
             if perturb:
                 x = self.dsu(x)
         return x
 
 
-def _recomputation(block: nn.Module) -> Callable[[], Any]:
-    """Keep the recomputed pass of a checkpointed block out of its batch-norm statistics."""
+def _checkpoint(block: nn.Module, x: torch.Tensor) -> torch.Tensor:
+    """Run a block without keeping its activations. The pass that recomputes them leaves batch-norm statistics alone."""
     if torch.compiler.is_compiling():  # the compiler applies a block's updates once by itself
-        return noop_context_fn
+        return checkpoint(block, x, use_reentrant=False)
 
     @contextmanager
     def statistics_held() -> Iterator[None]:
@@ -111,4 +110,4 @@ def _recomputation(block: nn.Module) -> Callable[[], Any]:
             for norm, momentum in momenta.items():
                 norm.momentum = momentum
 
-    return lambda: (nullcontext(), statistics_held())
+    return checkpoint(block, x, use_reentrant=False, context_fn=lambda: (nullcontext(), statistics_held()))

@@ -22,7 +22,7 @@ class ScreeningNetwork(nn.Module):
         raise NotImplementedError
 
     def forward_with_attention(self, image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        return self.classify(self.backbone(image))
+        return self.classify(self.backbone(image))  # type: ignore[operator]
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
         return self.forward_with_attention(image)[0]

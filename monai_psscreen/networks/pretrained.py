@@ -34,7 +34,7 @@ def _from_timm(name: str, download: bool, size: tuple[int, int]) -> nn.Module:
     try:
         with torch.device("meta"):
             outline: Any = timm.create_model(name)
-        options = {}
+        options: dict[str, Any] = {}
         if "img_size" in inspect.signature(type(outline)).parameters:  # such a model is built for one size
             patch = outline.patch_embed.patch_size if isinstance(outline, timm.models.VisionTransformer) else (1, 1)
             options["img_size"] = tuple(round(side / step) * step for side, step in zip(size, patch, strict=True))

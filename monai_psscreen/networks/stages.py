@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from timm.models import ResNet, VisionTransformer
@@ -24,10 +24,12 @@ class Stages(NamedTuple):
 
 def cut_into_stages(model: Any, size: tuple[int, int]) -> Stages | None:
     """None for a model whose top-level parts do not simply run one after the other."""
+    stem: list[nn.Module]
+    body: list[Any]
     if isinstance(model, ResNet):  # PSScreen also perturbs between the first convolution and its batch norm
         stem = [model.conv1, nn.Sequential(model.bn1, model.act1, model.maxpool)]
         body = [model.layer1, model.layer2, model.layer3, model.layer4]
-        return Stages(stem, body, [info["num_chs"] for info in model.feature_info[1:]])
+        return Stages(stem, body, [cast(int, info["num_chs"]) for info in model.feature_info[1:]])
     if isinstance(model, VMambaTiny):
         layers: list[Any] = list(model.layers)
         entries = [nn.Identity(), *(layer.downsample for layer in layers[:-1])]

@@ -66,7 +66,7 @@ class ScreeningPage:
             ],
             scored=len(scored),
             referable=int(referable[scored].sum()),
-            doubtful=sum(bool(outcomes[index].message) for index in scored),
+            doubtful=sum(bool(outcomes[index].message) for index in scored.tolist()),
             unscored=[outcome for outcome in outcomes if outcome.status != OK],
             patients=None if referrals is None else Counter(decided.values()),
             thresholds=describe_thresholds(predictions.tasks, predictions.decisions),

@@ -15,10 +15,10 @@ def labels(collection):
 
 
 @pytest.mark.parametrize(
-    ("yes", "no"), [("1", "0"), ("1.0", "0.00"), (" YES", "No "), ("True", "false"), ("positive", "Negative")]
+    ("yes", "no"), [("1", "0"), ("1.0", "0,00E+00"), (" YES", "No "), ("True", "false"), ("positive", "Negative")]
 )
 def test_usual_spellings(read, yes, no):
-    assert labels(read(f"image,G\na,{yes}\nb,{no}\nc,\n", photos=["a.png", "b.png", "c.png"])) == {
+    assert labels(read(f"image;G\na;{yes}\nb;{no}\nc;\n", photos=["a.png", "b.png", "c.png"])) == {
         "a.png": {"glaucoma": (1,)},
         "b.png": {"glaucoma": (0,)},
         "c.png": {},
@@ -26,7 +26,7 @@ def test_usual_spellings(read, yes, no):
 
 
 def test_values_override_and_extend(read):
-    entry = f"labels: {{normal: {{column: R, values: {{0: yes, 1: no}}}}, "
+    entry = "labels: {normal: {column: R, values: {0: yes, 1: no}}, "
     entry += f"{DR}: {{column: D, values: {{NPDR: [1, 2, 3], -1: unknown}}}}}}"
     assert labels(read("image,R,D\na,1.0,npdr\nb,0,-1\nc,1,4\n", entry, photos=["a.png", "b.png", "c.png"])) == {
         "a.png": {"normal": (0,), DR: (1, 2, 3)},

@@ -13,8 +13,10 @@ from monai.engines import SupervisedTrainer
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from monai_psscreen import InputError
+from monai_psscreen.engines.command_line import refuse_misspelt_flags
 from monai_psscreen.store import StoredModel
 from tests.helpers import (
+    CONFIGS,
     command,
     evaluate,
     open_workflow,
@@ -154,6 +156,22 @@ def test_the_command_line_shows_the_cause_without_a_traceback(tmp_path):
     assert "Traceback" not in done.stderr
 
 
+def test_a_misspelt_flag_is_refused(caplog):
+    line = [
+        "run",
+        "training",
+        f"--config_file={CONFIGS / 'train.json'}",
+        "--train#trainer#seed",
+        "1",
+        "--meta_file",
+        "x",
+    ]
+    refuse_misspelt_flags([*line, "--batch-size", "4", "--my_note", "a"])
+    assert [record.args for record in caplog.records] == [("my_note",)]
+    with pytest.raises(InputError, match=r"no setting --epoch\. Did you mean --epochs"):
+        refuse_misspelt_flags([*line, "--epoch", "3"])
+
+
 # Dies without warning when the given file is about to take its name for the second time.
 KILLED_WHILE_SAVING = """
 import os, runpy, signal, sys
@@ -198,6 +216,14 @@ def test_resuming_a_finished_run_changes_nothing_and_other_settings_are_refused(
         run("train", bundle_root=bundle, resume=True, **tiny | {"learning_rate": 0.1})
     run("train", bundle_root=bundle, resume=True, **tiny | {"epochs": 3})
     assert not same_weights(final_state(bundle), final_state(trained))
+
+
+def test_an_error_within_a_step_is_raised_and_logged(tiny, tmp_path):
+    trainer = trainer_of(tmp_path, **tiny)
+    trainer.add_event_handler(Events.ITERATION_STARTED(once=2), lambda: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        trainer.run()
+    assert "Stopped: ZeroDivisionError" in next(tmp_path.glob("runs/*/train.log")).read_text()
 
 
 def test_a_diverging_run_leaves_the_last_good_model(trained, bundle, tiny):

@@ -124,6 +124,15 @@ def test_intervals_cover_the_truth_although_eyes_are_correlated():
     assert np.mean(covered, axis=0) == pytest.approx([0.95, 0.95], abs=0.035)
 
 
+def test_a_sample_without_a_mistake_still_has_an_interval():
+    tasks = only("amd")
+    scores = scores_of(tasks, [[3]] * 10 + [[-3]] * 2, [{"amd": 1}] * 10 + [{"amd": 0}] * 2, np.arange(12) // 2)
+    estimate = ClinicalMetrics(scores, tasks, Decisions()).estimate(resamples=100, seed=0)[
+        "screening", "a", "amd", "sensitivity"
+    ]
+    assert (estimate.value, estimate.interval) == (1, pytest.approx((0.478, 1), abs=1e-3))  # Clopper-Pearson, 5 of 5
+
+
 def test_scaling_undoes_overconfidence():
     random = np.random.default_rng(0)
     true_logits = random.normal(-1, 1.5, (5000, 1))

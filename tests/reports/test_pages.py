@@ -98,8 +98,12 @@ def test_the_evaluation_report(demo, visit):
     assert "By eye" in page.inner_text(".dataset")
     assert page.locator(".curves").count() == 6
     assert page.locator(".mistakes img").count() > 0
-    halves = [figures["datasets"]["new_clinic"]["amd"]["AUC"] for figures in metrics["subgroups"]["eye"].values()]
-    assert len(halves) == 2
+    left = [
+        row for row in read_csv(demo.root / "eval/scores.csv") if row["group"] == "unseen" and "left" in row["image"]
+    ]
+    referable = [int(row["diabetic_retinopathy"]) >= 2 for row in left if int(row["diabetic_retinopathy_label"]) >= 2]
+    figures = metrics["subgroups"]["eye"]["left"]["screening"]["new_clinic"]["diabetic_retinopathy"]
+    assert (figures["n"], figures["sensitivity"]) == (70, pytest.approx(sum(referable) / len(referable)))
 
 
 def test_an_evaluation_report_for_sharing(trained, sites, tmp_path, visit):

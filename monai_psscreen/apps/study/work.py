@@ -17,7 +17,8 @@ from monai_psscreen._threads import map_in_threads
 from monai_psscreen.apps.study.runner import Run
 from monai_psscreen.data import read_datasets
 from monai_psscreen.engines import PhotoInferer, load_runtime
-from monai_psscreen.engines.process import show_cause, tune_for
+from monai_psscreen.engines.command_line import show_cause
+from monai_psscreen.engines.process import tune_for
 from monai_psscreen.errors import InputError
 from monai_psscreen.metrics.scores import Scores, TaskScores
 from monai_psscreen.metrics.summary import summarize

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from monai_psscreen.data.cells import fold, read_split
+from monai_psscreen._text import fold
+from monai_psscreen.data.cells import read_split
 from monai_psscreen.data.datasets_file import DatasetSpec
 from monai_psscreen.data.layouts import authors, odir, public
 from monai_psscreen.data.layouts.download import Download

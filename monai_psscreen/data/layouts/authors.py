@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from monai_psscreen.data.cells import SPLITS, fold, fold_value
+from monai_psscreen._text import fold, fold_value
+from monai_psscreen.data.cells import SPLITS
 from monai_psscreen.data.datasets_file import DatasetSpec
 from monai_psscreen.data.folders import PhotoIndex, without_suffix
 from monai_psscreen.data.layouts.download import GRADES, Download
