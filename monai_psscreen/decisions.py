@@ -40,18 +40,20 @@ class Decisions(BaseModel):
         """The defaults spelt out, so that a reader of ``model.json`` finds them."""
         return cls(thresholds={name: 0.5 for name, task in tasks.items() if not task.graded})
 
-    def with_rule(self, rule: Mapping[str, int] | None, tasks: Tasks) -> Self:
+    def with_rule(self, rule: Mapping[str, int | None] | None, tasks: Tasks) -> Self:
         """Use another referral rule. The margin was fitted for the stored one, so it does not carry over."""
-        for name, grade in (rule or {}).items():
+        grades = {}
+        for name, given in (rule or {}).items():
             if name not in tasks:
                 raise InputError(f"referral: the model has no task {name!r}. It has {', '.join(tasks)}.")
+            grades[name] = grade = _default_grade(tasks[name]) if given is None else given
             if not 1 <= grade < tasks[name].num_classes:
                 raise InputError(
                     f"referral: {name} needs a grade from 1 to {tasks[name].num_classes - 1}, got {grade}."
                 )
-        if not rule or dict(rule) == self.rule(tasks):
+        if not grades or grades == self.rule(tasks):
             return self
-        return self.model_copy(update={"referral": dict(rule), "referral_margin": 0.0})
+        return self.model_copy(update={"referral": grades, "referral_margin": 0.0})
 
     def rule(self, tasks: Tasks) -> dict[str, int]:
         """The referral rule; by default any disease. In a rule, ``normal`` refers an eye that is not normal."""

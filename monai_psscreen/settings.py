@@ -36,11 +36,11 @@ def parse_rule(rule: Any) -> Any:
     """``glaucoma,diabetic_retinopathy:2`` as a mapping from task to grade."""
     if isinstance(rule, str | list | tuple):
         parts = [part.partition(":") for part in (rule.split(",") if isinstance(rule, str) else map(str, rule))]
-        return {name.strip(): grade.strip() or 1 for name, _, grade in parts}
+        return {name.strip(): grade.strip() or None for name, _, grade in parts}
     return rule
 
 
-Rule = Annotated[dict[str, int], BeforeValidator(parse_rule)]
+Rule = Annotated[dict[str, int | None], BeforeValidator(parse_rule)]
 
 
 def resolve_device(name: str | torch.device) -> torch.device:
@@ -79,7 +79,7 @@ class CommonSettings(Validated):
 
 
 class TrainingSettings(CommonSettings):
-    """The top-level keys of ``train.json``, which docs/settings.md explains and which holds their defaults."""
+    """The top-level keys of ``train.json``, which docs/training.md explains and which holds their defaults."""
 
     datasets: Location
     backbone: str

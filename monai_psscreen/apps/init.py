@@ -6,7 +6,8 @@ from monai_psscreen._files import copy_file
 from monai_psscreen.errors import InputError
 
 _PACKAGE = Path(__file__).parents[1]
-_CONTENT = ("configs/**/*", "studies/**/*", "docs/*", "LICENSE", "*.yaml")
+_CONTENT = ("configs/**/*", "docs/*", "LICENSE")
+_DATASETS_FILES = ("datasets.yaml", "paper_datasets.yaml", "studies/**/*")
 
 
 def bundle_template() -> Path:
@@ -14,10 +15,11 @@ def bundle_template() -> Path:
     return _PACKAGE / "_bundle" if (_PACKAGE / "_bundle").is_dir() else _PACKAGE.parent / "bundle"
 
 
-def copy_bundle(folder: Path) -> None:
+def copy_bundle(folder: Path, *, with_datasets: bool = True) -> None:
     """Copy the bundle's files that the folder lacks."""
     template = bundle_template()
-    for source in (path for pattern in _CONTENT for path in template.glob(pattern) if path.is_file()):
+    patterns = _CONTENT + _DATASETS_FILES if with_datasets else _CONTENT
+    for source in (path for pattern in patterns for path in template.glob(pattern) if path.is_file()):
         target = folder / source.relative_to(template)
         if not target.exists():
             copy_file(source, target)

@@ -43,8 +43,7 @@ def pack(
         output.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=output.parent) as scratch:
             folder = Path(scratch, output.name)
-            copy_bundle(folder)
-            shutil.rmtree(folder / "studies")
+            _copy_template(folder)
             copy_file(model._weights, folder / "models" / "model.pt")
             write_json(folder / "models" / "model.json", info.model_dump(mode="json"))
             _fit_configs(folder / "configs", info)
@@ -70,6 +69,16 @@ def pack(
         print("No evaluation of this model was found, so the model card has no test figures. Pass one with --metrics.")
     if is_large and not weights_url:
         print("The weights are over 25 MB. For the zoo, upload models/model.pt and put its address in large_files.yml.")
+
+
+def _copy_template(folder: Path) -> None:
+    """Without its datasets files: in a source checkout, the user may have filled those in."""
+    copy_bundle(folder, with_datasets=False)
+    example = {"name": "my_clinic", "images": "photos", "table": "labels.csv", "patient": "patient"}
+    write_text(
+        folder / "datasets.yaml",
+        yaml.safe_dump({"datasets": [example | {"labels": {"glaucoma": "glaucoma"}}]}, sort_keys=False),
+    )
 
 
 def _without_paths(origin: dict[str, Any]) -> dict[str, Any]:
@@ -113,7 +122,7 @@ def _fit_configs(folder: Path, info: ModelInfo) -> None:
     }
     overlay = folder / "methods" / f"{info.origin.get('method', '').lower()}.json"
     if overlay in folder.glob("methods/*.json"):
-        recipe = json.loads(overlay.read_bytes()) | recipe
+        recipe = json.loads(overlay.read_bytes()) | recipe | info.origin.get("method_options", {})
     for name, changes in (("train", recipe), ("evaluate", {}), ("inference", {})):
         path = folder / f"{name}.json"
         write_json(path, json.loads(path.read_bytes()) | changes | {"network_def": network})
@@ -156,7 +165,7 @@ def _vendor_package(scripts: Path) -> None:
     """The zoo's CI installs only published packages, so the bundle brings this one's source along."""
     package = scripts / "package" / "monai_psscreen"
     shutil.copytree(Path(__file__).parents[1], package, ignore=shutil.ignore_patterns("__pycache__", "_bundle"))
-    copy_bundle(package / "_bundle")
+    _copy_template(package / "_bundle")
     project = f"""\
 [build-system]
 requires = ["hatchling"]

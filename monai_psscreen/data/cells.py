@@ -9,6 +9,7 @@ from monai_psscreen.tasks import Label, Task
 SPLITS = ("train", "valid", "test")
 
 _WORDS = {"yes": 1, "true": 1, "positive": 1, "no": 0, "false": 0, "negative": 0}
+_NO_ANSWER = re.compile(r"#.*|n/?a|nan|null|unknown|ungrade?able|-1|\W+")
 _SPLIT_NAMES = {name: name for name in SPLITS} | {
     "training": "train",
     "val": "valid",
@@ -83,6 +84,8 @@ class CellReader:
         )
 
     def _read_terms(self, cell: str) -> Label | None:
+        if fold(cell) not in self.terms and _NO_ANSWER.fullmatch(fold(cell)):
+            raise ValueError(f"this is no diagnosis. Say what it means, as in values: {{{cell.strip()!r}: unknown}}")
         found = [self.terms[term] for term in split_terms(cell) if term in self.terms]
         if not found:
             return (0,)
@@ -93,10 +96,3 @@ class CellReader:
         if not agreed:
             raise ValueError("its terms contradict each other. Correct it, or give the whole cell under values:")
         return tuple(sorted(agreed))
-
-    def near_terms(self, cell: str) -> list[str]:
-        """Undeclared diagnoses that contain a declared one, such as "suspected glaucoma"."""
-        if fold_value(cell) in self.values:
-            return []
-        unmatched = [term for term in split_terms(cell) if term not in self.terms]
-        return [term for term in unmatched if any(re.search(rf"\b{re.escape(known)}\b", term) for known in self.terms)]

@@ -1,6 +1,7 @@
 """The datasets file: its keys, and the checks that need no other file."""
 
 import difflib
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -27,7 +28,7 @@ _RESERVED_NAMES = ("image", "status", "message", "dataset", "group", "patient", 
 
 def _beside_file(text: Any, info: ValidationInfo) -> Any:
     context: Any = info.context
-    return context["folder"] / Path(text.replace("\\", "/")).expanduser() if isinstance(text, str) else text
+    return context["folder"] / os.path.expanduser(text.replace("\\", "/")) if isinstance(text, str) else text  # noqa: PTH111
 
 
 def _listed(value: Any) -> Any:
@@ -77,7 +78,7 @@ class TaskSpec(_Section):
 
 
 class LabelSpec(_Section):
-    column: Names
+    column: Names = Field(min_length=1)
     values: Meanings = {}
     terms: Meanings = {}
 

@@ -59,7 +59,7 @@ class PhotoIndex:
     def __init__(self, folder: Path, names: list[str]) -> None:
         self.folder = folder
         self.names = names
-        self._prefix = fold(folder.absolute().as_posix())
+        self._prefix = fold(Path(os.path.normpath(folder.absolute())).as_posix())
         self._by_stem: dict[str, list[str]] = defaultdict(list)
         self._by_folder_and_stem: dict[str, list[str]] = defaultdict(list)
         for name in names:
@@ -72,10 +72,19 @@ class PhotoIndex:
     def of_folder(cls, folder: Path) -> "PhotoIndex":
         return cls(folder, [name for name in walk(folder) if is_photo(folder / name)])
 
-    def find(self, cell: str) -> list[str]:
-        """The photos that a cell may mean. ``./a.jpg`` means only the one at the top of the folder."""
+    def find(self, cell: str, *, beside: Path | None = None) -> list[str]:
+        """The photos that a cell may mean. ``./a.jpg`` means only the one at the top of the folder.
+
+        Args:
+            beside: the table's folder, which a path may also be relative to.
+        """
         typed = cell.replace("\\", "/")
-        wanted = fold_identifier(typed)
+        found = self._matches(typed, fold(typed)) or self._matches(typed, fold_identifier(typed))
+        if not found and beside and "/" in typed:
+            return self._matches(typed, fold(Path(os.path.normpath(beside.absolute() / typed)).as_posix()))
+        return found
+
+    def _matches(self, typed: str, wanted: str) -> list[str]:
         ending = f"{self._prefix}{wanted[1:]}" if wanted.startswith("./") else "/" + wanted.lstrip("/")
         parts = without_suffix(wanted.removeprefix("./")).split("/")
         similar = (self._by_folder_and_stem if len(parts) > 1 else self._by_stem).get("/".join(parts[-2:]), [])

@@ -59,7 +59,13 @@ class MultiDatasetBatchSampler(Sampler[list[int]]):
 
     def __iter__(self) -> Iterator[list[int]]:
         first = self._epoch * self._steps
-        return (self._batch(step)[self._rank :: self._ranks] for step in range(first, first + self._steps))
+        return (self._own_part(step) for step in range(first, first + self._steps))
+
+    def _own_part(self, step: int) -> list[int]:
+        batch = self._batch(step)
+        if self._ranks > 1:  # or a rank would always get the same datasets, and batch norm would see only those
+            np.random.default_rng([self._seed, step]).shuffle(batch)
+        return batch[self._rank :: self._ranks]
 
     def _batch(self, step: int) -> list[int]:
         rounds, turn = divmod(step, len(self._counts))

@@ -1,5 +1,6 @@
 """Joining one folder of photos with its rows of labels."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -7,9 +8,9 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 
 from monai_psscreen._text import fold, fold_identifier, fold_value
-from monai_psscreen.data.cells import read_split
+from monai_psscreen.data.cells import read_split, split_terms
 from monai_psscreen.data.datasets_file import DatasetSpec
-from monai_psscreen.data.folders import PhotoIndex
+from monai_psscreen.data.folders import PhotoIndex, walk
 from monai_psscreen.data.records import Problem, Record
 from monai_psscreen.data.tables import WORKBOOK_SUFFIXES, Row, Table, read_table
 from monai_psscreen.errors import InputError, _some
@@ -64,6 +65,10 @@ class SourceReader:
         by_column = spec.exclude if isinstance(spec.exclude, dict) else {}
         self.excluded_values = {column: set(map(fold_value, values)) for column, values in by_column.items()}
         self.excluded_names = [] if by_column else list(spec.exclude)
+        self.unused_excludes = {cell for cell in self.excluded_names if not self.index.find(cell)}
+        self.unused_excludes |= {
+            f"{column}: {value}" for column, values in self.excluded_values.items() for value in values
+        }
         self.seen: dict[str, Counter[str]] = defaultdict(Counter)
 
         used = [column for label in spec.labels.values() for column in label.column] + spec.subgroups + list(by_column)
@@ -75,7 +80,11 @@ class SourceReader:
         self.table = source.table
         if self.table is None and spec.table:
             self.table = read_table(
-                spec.table, spec.image + tabled, optional=self.folder_columns, sheet=spec.sheet, encoding=spec.encoding
+                spec.table,
+                spec.image + tabled,
+                optional=[*self.folder_columns, *self.name_columns],
+                sheet=spec.sheet,
+                encoding=spec.encoding,
             )
         elif tabled and (
             self.table is None or any(column not in row.cells for row in self.table.rows[:1] for column in tabled)
@@ -92,16 +101,20 @@ class SourceReader:
         unlisted = set(self.index.names)
         records = []
         for row, eye, cell, where in self._entries():
-            found = self.index.find(cell) if self.table else [cell]
+            found = self.index.find(cell, beside=self.table.path.parent) if self.table else [cell]
             unlisted.difference_update(found)
             cells = dict(row.cells)
             if excluded.intersection(found) or cell in self.excluded_names:
                 self.findings.left_out["excluded by name"] += 1
+                self.unused_excludes.discard(cell)
             elif self._kept(cells) and self._is_one_photo(found, cell, where):
                 named = self._add_path_columns(cells, found[0], where)
                 if named and self._kept(cells):
                     records.append(self._record(found[0], cells, eye, where))
-        self._review(unlisted)
+        for entry in sorted(self.unused_excludes):
+            self.findings.add("unused_exclude", "exclude: matches nothing", entry, is_error=False)
+        self._review_columns()
+        self._review_files(unlisted)
         return records
 
     def _entries(self) -> Iterator[tuple[Row, int, str, str]]:
@@ -111,10 +124,11 @@ class SourceReader:
         for row in self.table.rows:
             for eye, column in enumerate(self.spec.image):
                 labelled = any(row.cells.get(label.column[eye]) for label in self.spec.labels.values())
-                if row.cells[column] or labelled:
+                has_other_eye = any(row.cells[other] for other in self.spec.image)
+                if row.cells[column] or (labelled and not has_other_eye):
                     yield row, eye, row.cells[column], f"{self.table.path.name}, row {row.number}"
                 else:
-                    self.findings.left_out["no photo name and no label"] += 1
+                    self.findings.left_out["no photo name"] += 1
 
     def _kept(self, cells: dict[str, str]) -> bool:
         if LEFT_OUT in cells:
@@ -123,12 +137,13 @@ class SourceReader:
         for column, values in self.excluded_values.items():
             if column in cells and fold_value(cells[column]) in values:
                 self.findings.left_out[f"excluded: {column} is {fold_value(cells[column]) or 'empty'}"] += 1
+                self.unused_excludes.discard(f"{column}: {fold_value(cells[column])}")
                 return False
         return True
 
     def _is_one_photo(self, found: list[str], cell: str, where: str) -> bool:
         if len(found) > 1:
-            message = "a name matches several files. Write its folder and extension in the table"
+            message = "a name matches several files. Write its folder and extension, or ./ for the top folder"
             self.findings.add("ambiguous_image", message, f"{where}: {cell!r} matches {_some(found)}", cell)
         elif not found and self.spec.missing_images == "skip":
             self.findings.left_out["missing photo"] += 1
@@ -149,7 +164,11 @@ class SourceReader:
             message = f"from_name: {self.spec.from_name.pattern} does not match. Correct it, or exclude: the photos"
             self.findings.add("unmatched_name", message, name, name)
             return False
-        cells.update({column: match[group] or "" for column, group in self.name_columns.items()})
+        for column, group in self.name_columns.items():
+            if column in cells and fold_value(cells[column]) != fold_value(match[group] or ""):
+                message = f"the table and from_name: disagree on {column}. Rename the group, or correct the table"
+                self.findings.add("contradiction", message, where, name)
+            cells[column] = match[group] or ""
         return True
 
     def _record(self, name: str, cells: dict[str, str], eye: int, where: str) -> Record:
@@ -193,11 +212,12 @@ class SourceReader:
                     self.findings.add("contradiction", message, f"{where}: {name}", name)
         return labels
 
-    def _review(self, unlisted: set[str]) -> None:
-        """Faults that show only in a whole column or folder."""
+    def _review_columns(self) -> None:
+        """Faults that show only in a whole column."""
         file = self.table.path.name if self.table else self.folder.name
+        columns = {task: "/".join(dict.fromkeys(label.column)) for task, label in self.spec.labels.items()}
         for task, reader in self.readers.items():
-            column = f"{file}, column {'/'.join(dict.fromkeys(self.spec.labels[task].column))}"
+            column = f"{file}, column {columns[task]}"
             values = {fold_value(cell) for cell in self.seen[task]}
             plain = values - {""} - set(reader.values)
             declared = {grade for cell in values for grade in reader.values.get(cell) or ()}
@@ -211,11 +231,26 @@ class SourceReader:
             if "" in values and "" not in reader.values and file.lower().endswith(WORKBOOK_SUFFIXES):
                 message = f"{column}: {self.seen[task]['']} cell(s) are empty, an error or an uncomputed formula"
                 self.findings.add("blank_cells", f"{message}, and count as unknown", is_error=False)
-            if near := sorted(
-                {term for cell in self.seen[task] for term in reader.near_terms(cell)} if reader.terms else ()
-            ):
-                message = f"{column}: {_some([repr(term) for term in near])} count(s) as no {task}"
-                self.findings.add("unmatched_term", f"{message}. If that is wrong, add it to terms:", is_error=False)
+            if reader.terms:
+                siblings = [other for name, other in self.readers.items() if columns[name] == columns[task]]
+                known = {term for other in siblings for term in (*other.terms, *other.values)}
+                terms = Counter(term for cell in self.seen[task].elements() for term in split_terms(cell))
+                if others := [f"{term!r} ({count})" for term, count in terms.most_common() if term not in known]:
+                    message = f"{column}: no task declares {_some(others, most=40)}. They count as negative"
+                    self.findings.add("unmatched_term", f"{message}; add any that should not to terms:", is_error=False)
+
+    def _review_files(self, unlisted: set[str]) -> None:
+        if self.table is None:
+            if others := sum(1 for _ in walk(self.folder)) - len(self.index.names):
+                self.findings.left_out["file that is not a photo"] += others
+            return
+        for number, line in self.table.inner_lines:
+            fields = re.split("[,;\t|]", line)
+            if len(fields) > 1 and any(unlisted.intersection(self.index.find(field.strip())) for field in fields):
+                message = "a stray quote has swallowed the rows after it. Remove the quote"
+                self.findings.add("unreadable_dataset", message, f"{self.table.path.name}, row {number}")
         for name in sorted(unlisted) if not self.spec.layout else ():
-            message = f"{len(unlisted)} photo(s) in {self.folder} have no row in {file}, and are not used"
+            message = (
+                f"{len(unlisted)} photo(s) in {self.folder} have no row in {self.table.path.name}, and are not used"
+            )
             self.findings.add("unlisted_image", message, name, name, is_error=False)

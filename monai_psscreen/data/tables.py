@@ -1,6 +1,5 @@
 """CSV, TSV, xlsx and xls files as rows of text. The wanted columns show which separator and header row are meant."""
 
-import codecs
 import csv
 import io
 from collections.abc import Iterator, Sequence
@@ -15,6 +14,7 @@ from monai_psscreen.errors import InputError, _some
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 MAX_TABLE_BYTES = 500 * 2**20
+MAX_SHEET_CELLS = 20_000_000
 _HEADER_ROWS = 100
 _SEPARATORS = ",;\t|"
 
@@ -32,6 +32,8 @@ class Row(NamedTuple):
 class Table:
     path: Path
     rows: list[Row]
+    # The further lines of cells that span several, by row. Two stray quotes make such a cell of the rows between them.
+    inner_lines: Sequence[tuple[int, str]] = ()
 
 
 def read_table(
@@ -68,7 +70,8 @@ def read_table(
     _, grid, fault = max(matches, key=lambda match: len(match[1][0][1]))
     if fault:
         raise fault
-    return Table(path, list(_named_rows(path, grid, [*columns, *optional])))
+    inner = [(number, line) for number, cells in grid for cell in cells for line in cell.splitlines()[1:]]
+    return Table(path, list(_named_rows(path, grid, [*columns, *optional])), inner)
 
 
 def read_grid(path: Path) -> Grid:
@@ -86,15 +89,19 @@ def _named_rows(path: Path, grid: Grid, columns: Sequence[str]) -> Iterator[Row]
         if header.count(fold(column)) > 1:
             raise InputError(f"{path}, row {grid[0][0]}: two columns are called {column!r}. Rename one.")
     positions = {column: header.index(fold(column)) for column in columns if fold(column) in header}
+    names = {header[at] for at in positions.values()}
     for number, cells in grid[1:]:
-        if cells == grid[0][1]:  # the header again, where two exports were joined
-            continue
-        if any(cells[len(header) :]):
+        if fold(cells[min(positions[columns[0]], len(cells) - 1)]) in header and names <= set(map(fold, cells)):
+            if all(fold(cells[at]) == header[at] for at in positions.values() if at < len(cells)):
+                continue  # the header again: merged over two rows, or where two exports were joined
+            raise InputError(f"{path}, row {number}: a second header has the columns in another order. Align them.")
+        spilt = len(cells) > len(header) and not header[-1] and cells[len(header) - 1]
+        if spilt or any(cells[len(header) :]):
             raise InputError(
                 f"{path}, row {number}: {len(cells)} cells under {len(header)} headings ({_some(cells, most=12)}). "
                 "Put quotes around any cell that contains the separator."
             )
-        yield Row(number, {column: cells[at] if at < len(cells) else "" for column, at in positions.items()})
+        yield Row(number, {column: cells[at].strip() if at < len(cells) else "" for column, at in positions.items()})
 
 
 def _read_bytes(path: Path) -> bytes:
@@ -108,7 +115,7 @@ def _read_bytes(path: Path) -> bytes:
 
 def _separations(path: Path, encoding: str) -> Iterator[tuple[str, Grid, InputError | None]]:
     try:
-        text = codecs.decode(_read_bytes(path), encoding).removeprefix("\ufeff")
+        text = _read_bytes(path).decode(encoding).removeprefix("\ufeff")
     except (UnicodeError, LookupError) as error:
         raise InputError(
             f"{path} cannot be read as {encoding} ({error}). Save it as CSV UTF-8, or name its encoding, "
@@ -121,8 +128,8 @@ def _separations(path: Path, encoding: str) -> Iterator[tuple[str, Grid, InputEr
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True)
         try:
             for number, cells in enumerate(reader, 1):
-                if any(stripped := [cell.strip() for cell in cells]):
-                    grid.append((number, stripped))
+                if any(map(str.strip, cells)):  # line breaks stay, as evidence of stray quotes
+                    grid.append((number, [cell if "\n" in cell else cell.strip() for cell in cells]))
         except csv.Error as error:
             fault = InputError(f"{path}, row {number + 1}: a quote is misplaced or never closed ({error}).")
         yield separator, grid, fault
@@ -139,12 +146,18 @@ def _sheets(path: Path, name: str | None) -> Iterator[tuple[str, Grid, None]]:
         if not chosen:
             raise InputError(f"{path} has no sheet {name!r}. Its sheets are {_some(workbook.sheet_names, most=20)}.")
         for sheet in chosen:
-            yield sheet.name, _sheet_grid(workbook.get_sheet_by_name(sheet.name)), None
+            yield sheet.name, _sheet_grid(path, workbook.get_sheet_by_name(sheet.name)), None
     except CalamineError as error:
         raise InputError(f"{path} cannot be read as a workbook ({error}). Save it again as xlsx or CSV.") from error
 
 
-def _sheet_grid(sheet: CalamineSheet) -> Grid:
+def _sheet_grid(path: Path, sheet: CalamineSheet) -> Grid:
+    last_row, last_column = sheet.end or (0, 0)
+    if (last_row + 1) * (last_column + 1) > MAX_SHEET_CELLS:
+        raise InputError(
+            f"{path}: the sheet {sheet.name} reaches row {last_row + 1}, column {last_column + 1}, over the limit of "
+            f"{MAX_SHEET_CELLS // 10**6} million cells. Delete stray cells, or save it as CSV."
+        )
     rows = [[_cell_text(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
     # A merged cell shows its value across the whole range, but stores it in the first cell only.
     for (top, left), (bottom, right) in sheet.merged_cell_ranges or []:

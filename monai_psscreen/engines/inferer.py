@@ -33,6 +33,8 @@ class PhotoInferer(Inferer):
         dtype = self.dtype(inputs.device)
         images = to_unit_range(inputs.contiguous(memory_format=torch.channels_last))
         if dtype == torch.float32:
+            if inputs.is_cuda:  # cuDNN would otherwise round convolutions to TF32
+                torch.backends.cudnn.allow_tf32 = False
             return network(images, *args, **kwargs)
         with torch.autocast(inputs.device.type, dtype):
             return network(images, *args, **kwargs)

@@ -40,13 +40,13 @@ def seen_fingerprints(model: StoredModel) -> set[str] | None:
 def refuse_seen(model: StoredModel, records: Sequence[Record], *, allowed: bool, flag: str) -> int | None:
     """Return how many of the photos the model trained on, if that is known and allowed."""
     fingerprints = seen_fingerprints(model)
-    if fingerprints is None:
-        logger.warning("This bundle has no record of the model's training photos, so an overlap cannot be ruled out.")
-        return None
-    seen = [record for record in records if record.fingerprint in fingerprints]
+    seen = [record for record in records if record.fingerprint in (fingerprints or ())]
     message = f"The model was trained on {len(seen)} of these {len(records)} photos ({_some(seen)}), which flatters it."
     if seen and not allowed:
         raise InputError(f"{message} Name them under exclude:, or pass {flag} to go on anyway.")
     if seen:
         logger.warning("%s", message)
+    elif fingerprints is None or model._info.origin.get("unrecorded_photos"):
+        logger.warning("This bundle has no full record of the training photos, so an overlap cannot be ruled out.")
+        return None
     return len(seen)

@@ -1,6 +1,7 @@
 """What runs a stored model: PyTorch, or ONNX Runtime on an exported file."""
 
 import importlib
+import logging
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from monai_psscreen.errors import InputError
 from monai_psscreen.store import StoredModel
 
 __all__ = ["load_runtime"]
+
+logger = logging.getLogger(__name__)
 
 ONNX_FILES = {"onnx": "model.onnx", "onnx-int8": "model.int8.onnx"}
 
@@ -45,7 +48,7 @@ def load_runtime(model: StoredModel, *, runtime: str = "torch", device: torch.de
     )
     if not path.is_file():
         raise InputError(f"{path} does not exist. {remedy}")
-    network = OnnxNetwork(path, on_gpu=torch.device(device).type == "cuda" and runtime == "onnx")
+    network = OnnxNetwork(path, torch.device(device if runtime == "onnx" else "cpu"))
     if network.session.get_modelmeta().custom_metadata_map.get("weights_sha256") != digest:
         raise InputError(f"{path} was exported from other weights than the bundle's. {remedy}")
     return network
@@ -54,15 +57,17 @@ def load_runtime(model: StoredModel, *, runtime: str = "torch", device: torch.de
 class OnnxNetwork(nn.Module):
     """An exported network, with the methods of the original that screening uses."""
 
-    def __init__(self, path: Path, *, on_gpu: bool = False) -> None:
+    def __init__(self, path: Path, device: torch.device) -> None:
         super().__init__()
         runtime = import_onnx("onnxruntime")
         options = runtime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # decoding needs the cores in between
-        wanted = ["CUDAExecutionProvider"] * on_gpu + ["CPUExecutionProvider"]
-        providers = [provider for provider in wanted if provider in runtime.get_available_providers()]
+        providers: list[Any] = ["CPUExecutionProvider"]
+        if device.type == "cuda" and "CUDAExecutionProvider" in runtime.get_available_providers():
+            providers.insert(0, ("CUDAExecutionProvider", {"device_id": device.index or 0}))
         self.session = runtime.InferenceSession(path, options, providers=providers)
+        logger.info("Running %s with %s.", path.name, self.session.get_providers()[0])
 
     def forward_with_attention(self, image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         logits, attention = self.session.run(None, {"image": image.contiguous().cpu().numpy()})

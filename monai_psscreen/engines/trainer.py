@@ -12,6 +12,7 @@ from monai.engines import IterationEvents, SupervisedTrainer
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
+from torch.utils._triton import has_triton
 
 from monai_psscreen.engines.inferer import PhotoInferer, place
 from monai_psscreen.engines.process import tune_for
@@ -56,14 +57,14 @@ class DualStreamTrainer(SupervisedTrainer):
     """Train a :class:`Method`, such as PSScreen's two streams. ``network`` stays the method's bare network.
 
     Every step seeds PyTorch and the augmentation from the seed, the step and the rank, so no random state needs
-    saving. Losses stay on the device and are read every 25 steps, so no step waits for a GPU.
+    saving. Losses stay on the device and are read every 25 steps, so the trainer itself never waits for a GPU.
 
     Args:
         train_data_loader: yields dictionaries with ``image`` and ``label``.
         lr_scheduler: advanced after every step.
         augmentation: a randomizable dictionary transform, applied to each batch on the device.
         inferer: sets the precision.
-        compile: use ``torch.compile``; ``auto`` does so on CUDA, for a method with a static graph.
+        compile: use ``torch.compile``; ``auto`` does so on a GPU that Triton serves, for a static method.
         compile_kwargs: passed to ``torch.compile``.
     """
 
@@ -90,7 +91,7 @@ class DualStreamTrainer(SupervisedTrainer):
         if dist.is_initialized():
             devices = [device] if device.type == "cuda" else None
             step = DistributedDataParallel(step, devices, find_unused_parameters=not method.static_graph)
-        if compile is True or (compile == "auto" and device.type == "cuda" and method.static_graph):
+        if compile is True or (compile == "auto" and device.type == "cuda" and method.static_graph and has_triton()):
             step = torch.compile(step, **(compile_kwargs or {}))
         super().__init__(
             device=device,

@@ -100,6 +100,8 @@ class TrainingPlan:
             **facts,
         }
         if self._parent:
+            earlier = self._parent._info.origin
+            origin["unrecorded_photos"] = earlier.get("unrecorded_photos") or seen_fingerprints(self._parent) is None
             origin["finetuned_from"] = {
                 "weights_sha256": self._parent._info.weights_sha256,
                 **self._parent._info.origin,

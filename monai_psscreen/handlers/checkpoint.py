@@ -79,9 +79,16 @@ class CheckpointHandler:
         if self._best is not None and rank <= self._best["rank"]:
             return
         model = StoredModel(self._plan.settings.bundle_root)
-        if self._best is None and not self._holds_this_run(model):
-            model._copy_to(self._plan.run_folder / "replaced")
-        facts = {"method": type(engine.method).__name__, "epoch": engine.state.epoch}
+        if not self._holds_this_run(model):
+            again = (
+                "" if self._best is None else f"_in_epoch_{engine.state.epoch}"
+            )  # put there while the run was stopped
+            model._copy_to(self._plan.run_folder / f"replaced{again}")
+        facts = {
+            "method": type(engine.method).__name__,
+            "method_options": engine.method.options,
+            "epoch": engine.state.epoch,
+        }
         model._save(engine.network, self._plan._describe(engine.network, **facts, validation=validation.metric_details))
         self._best = {"rank": rank, "epoch": engine.state.epoch, "mF": score}
         logger.info("Kept the model of epoch %d.", engine.state.epoch)
@@ -99,7 +106,9 @@ class CheckpointHandler:
             partial.write_bytes(serialize(state))
 
     def _conclude(self) -> None:
-        if self._best is not None:
+        if not self._holds_this_run(StoredModel(self._plan.settings.bundle_root)):
+            logger.warning("Done, but models/ holds another model: it was put there after this run's best epoch.")
+        elif self._best is not None:
             score = "undefined" if self._best["mF"] is None else f"{self._best['mF']:.4f}"
             folder = self._plan.settings.bundle_root / "models"
             logger.info("Done. %s holds the model of epoch %d (validation mF %s).", folder, self._best["epoch"], score)

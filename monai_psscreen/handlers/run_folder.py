@@ -39,7 +39,7 @@ class RunFolderHandler:
     def _start(self, engine: Any) -> None:
         plan = self._plan
         folder = plan.run_folder
-        record = {"settings": plan.settings._recipe(), "method": type(engine.method).__name__}
+        record = {"settings": plan.settings._recipe() | engine.method.options, "method": type(engine.method).__name__}
         record["data_sha256"] = plan.collection._digest()
         begun = (folder / SETTINGS).is_file() and is_main()
         if earlier := from_main(json.loads((folder / SETTINGS).read_bytes()) if begun else None):

@@ -7,6 +7,7 @@ figures, or with ``variant="paper"`` the printed equation. A loss with no entrie
 from typing import Literal
 
 import torch
+import torch.distributed as dist
 from torch import nn
 from torch.nn import functional as F
 
@@ -20,17 +21,28 @@ Variant = Literal["code", "paper"]
 class VariantLoss(nn.Module):
     """A loss that follows either the released code or the paper."""
 
+    # A method sets this under DistributedDataParallel, so that weights and means are those of the whole batch.
+    _across_ranks = False
+
     def __init__(self, *, variant: Variant = "code") -> None:
         super().__init__()
         if variant not in ("code", "paper"):
             raise ValueError(f"Expected the variant 'code' or 'paper', got {variant!r}.")
         self.variant = variant
 
+    def _count(self, flags: torch.Tensor) -> torch.Tensor:
+        """How many along the last axis; across ranks their mean, because gradients are averaged too."""
+        counts = flags.float().sum(-1)
+        if self._across_ranks:
+            dist.all_reduce(counts)
+            return counts / dist.get_world_size()
+        return counts
+
     def _average(self, losses: torch.Tensor, counted: torch.Tensor) -> torch.Tensor:
         """The code averages over the batch's entries; the paper over each image's entries, then over images."""
         losses = torch.where(counted, losses, 0)
         if self.variant == "code":
-            return losses.sum() / counted.sum().clamp(min=1)
+            return losses.sum() / self._count(counted.flatten()).clamp(min=1e-6)
         return (losses.sum(1) / counted.sum(1).clamp(min=1)).mean()
 
 
@@ -55,8 +67,8 @@ class PartialBCELoss(VariantLoss):
         weights = (positive | negative).float()
         if self.balanced_output is not None:
             present, absent = positive[:, self.balanced_output], negative[:, self.balanced_output]
-            known = (present | absent).sum().clamp(min=1)
-            weights[:, self.balanced_output] = (present * absent.sum() + absent * present.sum()) / known
+            counts = self._count(torch.stack([present, absent]))
+            weights[:, self.balanced_output] = (present * counts[1] + absent * counts[0]) / counts.sum().clamp(min=1e-6)
         return weights * F.binary_cross_entropy_with_logits(logits.float(), positive.float(), reduction="none")
 
 

@@ -14,6 +14,7 @@ class Method(nn.Module):
     The trainer wraps a method in DistributedDataParallel and ``torch.compile``, and saves its state dict for resuming.
 
     Attributes:
+        options: the method's own top-level config keys and their values, which are recorded with the run.
         epoch: counted from 0.
         epoch_progress: the share of the epoch's steps that are done.
         static_graph: whether every step does the same operations on all parameters. Only then is the method compiled
@@ -31,6 +32,7 @@ class Method(nn.Module):
         super().__init__()
         self.network = network
         self.warmup_epochs = warmup_epochs
+        self.options: dict[str, Any] = {}
         self.epoch = 0
         self.epoch_progress = 0.0
 

@@ -32,7 +32,7 @@ class BoostLU(Method):
         super().__init__(network)
         if scheme not in ("LL-R", "LL-Ct", "LL-Cp"):
             raise InputError(f"scheme: expected LL-R, LL-Ct or LL-Cp, got {scheme!r}.")
-        self._scheme = scheme
+        self._scheme = self.options["scheme"] = scheme
         self.register_buffer("_relabelled", torch.zeros(photos, network.classifier.out_channels, dtype=torch.uint8))
 
     def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:

@@ -3,9 +3,10 @@
 from typing import Any
 
 import torch
+import torch.distributed as dist
 
 from monai_psscreen.losses import FeatureDistillationLoss, PartialBCELoss, PseudoLabelLoss, SelfDistillationLoss
-from monai_psscreen.losses.partial import Variant
+from monai_psscreen.losses.partial import Variant, VariantLoss
 from monai_psscreen.methods.base import Method
 from monai_psscreen.tasks import DEFAULT_TASKS, UNKNOWN, Tasks
 
@@ -46,6 +47,8 @@ class PSScreen(Method):
         self._pseudo_label = PseudoLabelLoss(
             threshold=pseudo_label_threshold, balanced_output=tasks.normal_output, variant=variant
         )
+        for loss in (module for module in self.modules() if isinstance(module, VariantLoss)):
+            loss._across_ranks = dist.is_initialized()
         # Tensors, so that switching the term on compiles nothing anew and counting waits for no GPU.
         self.register_buffer("pseudo_label_factor", torch.zeros(()), persistent=False)
         self.register_buffer("pseudo_label_counts", torch.zeros(2, tasks.num_outputs), persistent=False)

@@ -25,7 +25,9 @@ class GraphMethod(Method):
     def __init__(self, network: GraphNet, *, dataset: PhotoDataset, warmup_epochs: int = 5) -> None:
         super().__init__(network, warmup_epochs=warmup_epochs)
         self._dataset = dataset
-        network.adjacency.copy_(cooccurrence(dataset.labels()))
+        labels = dataset.labels()
+        labelled = (labels != UNKNOWN).any(0)  # a fine-tuned network keeps the edges that this data says nothing about
+        network.adjacency.copy_(cooccurrence(labels).where(labelled & labelled.unsqueeze(1), network.adjacency.cpu()))
 
     @property
     def _ramp(self) -> float:

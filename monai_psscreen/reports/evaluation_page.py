@@ -61,7 +61,7 @@ def write_evaluation_page(
 def _notes(plan: EvaluationPlan, metrics: ClinicalMetrics) -> list[str]:
     notes = []
     if plan._seen is None:
-        notes.append("The bundle has no record of the model's training photos, so an overlap cannot be ruled out.")
+        notes.append("The bundle has no full record of the training photos, so an overlap cannot be ruled out.")
     elif plan._seen:
         notes.append(f"The model was trained on {plan._seen} of these photos, which flatters it.")
     fitted_on = plan.model._info.origin.get("calibration", {})

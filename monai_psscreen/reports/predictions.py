@@ -88,7 +88,10 @@ class Predictions:
                 if name not in rows:
                     doubts.append(f"{as_path(name)}: missing from the folder")
                 elif (outcome := self.outcomes[rows[name]]).message:
-                    doubts.append(f"{as_path(name)}: {outcome.message}")
+                    found = self._referable(rows[name]) if outcome.status == OK and outcome.message != "blank" else []
+                    doubts.append(
+                        f"{as_path(name)}: {outcome.message}" + (f", may show {', '.join(found)}" if found else "")
+                    )
                 elif found := self._referable(rows[name]):
                     findings.append(f"{as_path(name)}: {', '.join(found)}")
             decision = REFER if findings else RETAKE if doubts else NO_REFERRAL

@@ -46,7 +46,7 @@ class ScreeningPage:
     ) -> None:
         predictions, outcomes = self.predictions, self.predictions.outcomes
         scored = np.flatnonzero([outcome.status == OK for outcome in outcomes])
-        referable = np.max(list(predictions.margins.values()), axis=0) > 0
+        referable = np.max(list(predictions.margins.values()), axis=0) > predictions.decisions.referral_margin
         order = scored[np.lexsort((-self.chances.max(1)[scored], ~referable[scored]))]
         decided = {referral.patient: referral.decision for referral in referrals or []}
         write_page(

@@ -7,7 +7,8 @@ from typing import Any
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, ImageSequence, UnidentifiedImageError
+from PIL.TiffImagePlugin import TiffImageFile
 
 from monai_psscreen.errors import InputError
 
@@ -88,6 +89,8 @@ def _check_size(height: int, width: int) -> None:
 def _read_picture(path: Path, min_side: float | None) -> tuple[np.ndarray, tuple[int, int], int]:
     # From a file object, because Pillow's memory map of a path garbles rotated uncompressed TIFFs.
     with path.open("rb") as file, Image.open(file, formats=PILLOW_FORMATS) as image:
+        if isinstance(image, TiffImageFile):  # the first page may be a thumbnail
+            image.seek(int(np.argmax([page.width * page.height for page in ImageSequence.Iterator(image)])))
         width, height = image.size
         _check_size(height, width)
         if _is_deep_colour(image):
@@ -97,7 +100,7 @@ def _read_picture(path: Path, min_side: float | None) -> tuple[np.ndarray, tuple
             pixels = _from_pillow(image)
             return pixels, (pixels.shape[0], pixels.shape[1]), 1
         factor = round(width / image.width)
-        sideways = image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
+        sideways = _orientation(image) in (5, 6, 7, 8)
         return _from_pillow(image), (width, height) if sideways else (height, width), factor
 
 
@@ -120,14 +123,21 @@ def _read_deep_colour(path: Path, image: Image.Image) -> np.ndarray:
     if image.format == "TIFF":  # OpenCV has turned it upright already
         return pixels
     upright = Image.fromarray(pixels)
-    upright.getexif()[ExifTags.Base.Orientation] = image.getexif().get(ExifTags.Base.Orientation, 1)
+    upright.getexif()[ExifTags.Base.Orientation] = _orientation(image)
     return _from_pillow(upright)
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation, 1)
+    except SyntaxError:  # damaged EXIF; viewers show such a photo as it is stored
+        return 1
 
 
 def _from_pillow(image: Image.Image) -> np.ndarray:
     _check_size(image.height, image.width)
     image.load()
-    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+    if _orientation(image) != 1:
         image = ImageOps.exif_transpose(image)
     if image.has_transparency_data and not image.mode.startswith("I"):
         image = image.convert("RGBA")
@@ -152,12 +162,14 @@ def _to_8_bits(array: np.ndarray, bits: int | None) -> np.ndarray:
     if array.dtype == np.uint8:
         return array
     peak = float(array.max())
-    if not (array.min() >= 0 and peak < 2**16):
+    if not (array.min() > -0.01 and peak < 2**16):
         raise PhotoError(f"expected pixel values from 0 to 65535, got {array.min()} to {peak}")
-    if bits is None and array.dtype.kind == "f" and peak <= 1:
+    if bits is None and array.dtype.kind == "f" and peak < 2:
         bits = 1
-    # Cameras put 10, 12 or 14 bits into 16-bit files without saying so.
-    bits = bits or next(depth for depth in (8, 10, 12, 14, 16) if peak < 2**depth)
+    elif bits is None and not (array % 257).any():  # 8 bits, stretched to 16
+        bits = 16
+    # Cameras put 10, 12 or 14 bits into 16-bit files without saying so. A few hot pixels prove nothing.
+    bits = bits or next(depth for depth in (8, 10, 12, 14, 16) if np.mean(array >= 2**depth) < 1e-4)
     return np.rint(array * np.float32(255 / (2**bits - 1))).clip(0, 255).astype(np.uint8)
 
 

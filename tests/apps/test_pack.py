@@ -96,7 +96,6 @@ def test_it_describes_the_model_and_holds_nothing_private(source, packed, sites,
         "models",
         "scripts",
         "datasets.yaml",
-        "paper_datasets.yaml",
     }
     private = [
         str(source.parent),

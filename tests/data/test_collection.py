@@ -61,6 +61,11 @@ def test_values_override_and_extend(read):
         ("image,G,S\na,1,holdout", "labels: {glaucoma: G}, split: S", "S is 'holdout'"),
         ("image,G\na,\nb,", "labels: {glaucoma: G}", "no photo has a label"),
         ("L,R,G\na,b,1", "image: [L, R], labels: {glaucoma: G}", "one label column per photo column"),
+        ('image,G,note\na,1,"\nb,0,"', "labels: {glaucoma: G}", "stray quote.*row 2"),
+        ("image,note,G,\na,x,1,0,", "labels: {glaucoma: G}", "row 2: 5 cells under 4"),
+        ("image,G,C\na,1,0\nImage,C,G\nb,1,0", "labels: {glaucoma: G}", "row 3: a second header"),
+        ("image,G\na,#N/A", "labels: {glaucoma: {column: G, terms: glaucoma}}", "this is no diagnosis"),
+        ("image,G,id\na,1,7", "from_name: '(?P<id>.)', patient: id, labels: {glaucoma: G}", "disagree on id"),
         (None, "labels: {glaucoma: G}", "nothing supplies the column"),
         (None, r"from_name: '(?P<G>\d)', labels: {glaucoma: G}", r"does not match.*a\.png"),
     ],
@@ -72,7 +77,7 @@ def test_nothing_is_guessed(read, table, entry, message):
 
 def test_names_as_people_write_them(read):
     photos = ["001.PNG", "sub/眼 1.2.jpg", "x/left.png", "y/left.png", "12.png", "e\u0301.png"]
-    table = "image,G\n001,1\n眼 1.2,0\nx\\left.png,1\nphotos/Y/left,0\n12.0,1\n\u00e9.png,0\n"
+    table = "image,G\n001,1\n眼 1.2,0\nx\\left.png,1\n./photos/Y/left,0\n12.0,1\n\u00e9.png,0\n"
     assert list(labels(read(table, photos=photos))) == photos
     with pytest.raises(InputError, match=r"'left' matches x/left\.png, y/left\.png"):
         read("image,G\nleft,1\n", photos=photos)
@@ -98,7 +103,7 @@ def test_both_eyes_in_a_row_with_whole_terms(read):
     entry = "image: [L, R], labels: {glaucoma: {column: [DL, DR], terms: glaucoma}, "
     entry += "normal: {column: [DL, DR], terms: [normal]}, "
     entry += f"{DR}: {{column: [DL, DR], terms: {{mild NPDR: 1, DR: [1, 2, 3, 4]}}}}}}"
-    table = 'L,R,DL,DR\na,b,"Glaucoma\uff0cDR, mild npdr","abnormal, no glaucoma"\nc,,normal,\n'
+    table = 'L,R,DL,DR\na,b,"Glaucoma\uff0cDR, mild npdr","abnormal, no glaucoma"\nc,,normal,normal\n'
     collection = read(table, entry, photos=["a.png", "b.png", "c.png"])
     assert labels(collection) == {
         "a.png": {"glaucoma": (1,), "normal": (0,), DR: (1,)},
@@ -114,7 +119,8 @@ def test_rows_left_out_are_counted_and_unlisted_photos_named(read):
     collection = read(table, "labels: {glaucoma: G}, exclude: {Q: bad}, missing_images: skip", photos=photos)
     assert collection.left_out == {"clinic": {"excluded: Q is bad": 1, "missing photo": 1}}
     assert [problem.images for problem in collection.problems if problem.kind == "unlisted_image"] == [("extra.png",)]
-    by_name = read(table, "labels: {glaucoma: G}, exclude: [b.png, gone]", photos=photos)
+    by_name = read(table, "labels: {glaucoma: G}, exclude: [b.png, gone, typo]", photos=photos)
+    assert "clinic: exclude: matches nothing. See typo." in [problem.message for problem in by_name.problems]
     assert by_name.left_out == {"clinic": {"excluded by name": 2}}
 
 

@@ -202,8 +202,16 @@ def test_reconstructed_downloads(name, nesting, tmp_path):
 def test_a_subset_and_a_wrong_root(tmp_path):
     build(tmp_path / "root", RECONSTRUCTED["rfmid"][0])
     assert [record.path.parent.name for record in load(tmp_path, "rfmid", subset="test").records] == ["c. Testing Set"]
+    with pytest.raises(InputError, match="finds its own files"):
+        load(tmp_path, "rfmid", table="corrected.csv")
     with pytest.raises(InputError, match="does not hold the aptos download"):
         load(tmp_path, "aptos")
+
+
+def test_a_part_never_takes_another_parts_photos(tmp_path):
+    build(tmp_path / "root", {"RFMiD_Testing_Labels.csv": "ID,Disease_Risk,ARMD\n1,1,1\n", "Training/1.png": None})
+    with pytest.raises(InputError, match="test does not exist"):
+        load(tmp_path, "rfmid")
 
 
 def test_the_authors_split_of_a_download(shared, tmp_path):

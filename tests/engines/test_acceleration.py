@@ -1,6 +1,7 @@
 """The fast paths. Each runs on the CPU, and again on CUDA where there is a GPU."""
 
 import subprocess
+import sys
 
 import pytest
 import torch
@@ -114,6 +115,31 @@ def test_spawned_workers_give_the_same_results(trained, tiny, sites, tmp_path):
         assert probabilities(in_a_worker[name]) == pytest.approx(probabilities(row), abs=1e-5)
 
 
+TWO_HALVES = """
+import sys, torch, torch.distributed as dist
+from monai_psscreen.methods import PSScreen
+rank = int(sys.argv[1])
+torch.manual_seed(0)
+logits, features = 4 * torch.randn(2, 4, 11), torch.randn(4, 11, 2)
+labels = torch.randint(-1, 2, (4, 11))
+labels[:, 0] = torch.tensor([1, 0, -1, -1])
+def terms(rows):
+    losses = PSScreen(torch.nn.Identity()).losses(features, features, *logits[:, rows], labels[rows])
+    return torch.stack([losses[name] for name in ("classification", "self_distillation", "pseudo_label")])
+whole = terms(slice(None))
+dist.init_process_group("gloo", init_method=sys.argv[2], rank=rank, world_size=2)
+halves = terms(slice(2 * rank, 2 * rank + 2))
+dist.all_reduce(halves)
+torch.testing.assert_close(halves / 2, whole)
+"""
+
+
+def test_the_ranks_losses_add_up_to_the_whole_batchs(tmp_path):
+    """Weighted by its own half alone, each rank's ``normal`` labels would count for nothing."""
+    ranks = [subprocess.Popen([sys.executable, "-c", TWO_HALVES, rank, (tmp_path / "meet").as_uri()]) for rank in "01"]
+    assert [process.wait(120) for process in ranks] == [0, 0]
+
+
 @devices
 def test_two_ranks_give_one_model_one_log_and_the_same_results(device, tiny, sites, tmp_path):
     if device == "cuda" and torch.cuda.device_count() < 2:
@@ -127,7 +153,8 @@ def test_two_ranks_give_one_model_one_log_and_the_same_results(device, tiny, sit
         )
         subprocess.run(line, check=True, timeout=300)
 
-    two_ranks("train", **tiny)
+    backend = {"backend": "inductor" if device == "cuda" else "aot_eager"}
+    two_ranks("train", **tiny | {"stages": 1, "compile": True, "train#trainer#compile_kwargs": backend})
     (log,) = tmp_path.glob("runs/*/train.log")
     assert log.read_text().count("Epoch 2/2") == len(list(log.parent.glob("events*"))) == 1
     logged = read_json(tmp_path / "models/model.json")["origin"]["validation"]

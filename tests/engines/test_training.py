@@ -270,6 +270,12 @@ def test_fine_tuning_keeps_the_old_tasks_and_adds_new_ones(trained, tiny, sites,
         evaluate(tmp_path, tmp_path / "eval", datasets=sites.datasets, split="train")
 
 
+def test_fine_tuning_a_model_without_its_record_gives_no_all_clear(bundle, tiny, sites):
+    shutil.rmtree(bundle / "runs")
+    run("train", bundle_root=bundle / "tuned", finetune=bundle, **tiny)
+    assert evaluate(bundle / "tuned", bundle / "eval", datasets=sites.datasets)["photos_trained_on"] is None
+
+
 def test_a_model_that_does_not_match_its_description_is_refused(bundle):
     description = bundle / "models/model.json"
     text = description.read_text()

@@ -68,6 +68,17 @@ def test_fine_tuning_a_network_without_text(method, tiny, sites, tmp_path):
         run("train", bundle_root=tmp_path, **settings)
 
 
+def test_a_method_from_one_file_in_the_bundle(tiny, tmp_path):
+    manual = (CONFIGS.parents[1] / "docs/methods.md").read_text()
+    code, overlay = (manual.partition(f"```{language}")[2].partition("```")[0] for language in ("python", "json"))
+    assert main(["init", str(tmp_path)]) == 0
+    (tmp_path / "scripts").mkdir()
+    (tmp_path / "scripts/focal.py").write_text(code)
+    (tmp_path / "configs/focal.json").write_text(overlay)
+    run(tmp_path / "configs/train", tmp_path / "configs/focal", bundle_root=tmp_path, **tiny)
+    assert read_json(tmp_path / "models/model.json")["origin"]["method"] == "Focal"
+
+
 def test_ablations(tiny, trained, tmp_path):
     off = dict.fromkeys(["feature_distillation_weight", "self_distillation_weight", "pseudo_label_weight"], 0)
     trainer = open_workflow(

@@ -45,6 +45,11 @@ def test_contract(name, dsu_points, tmp_path):
         store.StoredModel(tmp_path)._save(network, store.describe(network, DEFAULT_TASKS, image_size=SIZE))
         assert torch.equal(store.StoredModel(tmp_path).load_network()(images), logits)
 
+    if name.startswith(
+        ("vmamba", "swin")
+    ):  # exporting these whole takes minutes, and later stages add no new operation
+        network = PSScreenNet(backbone=name, head_width=16, image_size=SIZE, stages=2).eval()
+        logits = network(images).detach()
     session = onnxruntime.InferenceSession(_to_onnx(network, SIZE).SerializeToString())
     np.testing.assert_allclose(session.run(["logits"], {"image": images.numpy()})[0], logits, atol=1e-4)
 

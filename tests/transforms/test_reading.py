@@ -66,6 +66,21 @@ def test_palette_grey_and_transparency(tmp_path):
     np.testing.assert_array_equal(read_photo(tmp_path / "alpha.png"), PIXELS)
 
 
+def test_bit_depth_survives_darkness_and_hot_pixels():
+    np.testing.assert_array_equal(read_photo((PIXELS // 8).astype(np.uint16) * 257), PIXELS // 8)
+    twelve_bits = np.rint(PIXELS * (4095 / 255)).astype(np.uint16)
+    twelve_bits[0, 0] = 65535
+    np.testing.assert_array_equal(read_photo(twelve_bits)[1:], PIXELS[1:])
+
+
+def test_a_tiffs_thumbnail_and_damaged_exif_are_passed_over(tmp_path):
+    photo = Image.fromarray(PIXELS)
+    photo.resize((8, 8)).save(tmp_path / "a.tif", save_all=True, append_images=[photo])
+    photo.save(tmp_path / "a.png", exif=b"Exif\0\0damaged data")
+    for name in ("a.tif", "a.png"):
+        np.testing.assert_array_equal(read_photo(tmp_path / name), PIXELS)
+
+
 def test_arrays_in_any_usual_range():
     for array in (PIXELS / 255, PIXELS.astype(np.float32), PIXELS.astype(np.int64)):
         np.testing.assert_array_equal(read_photo(array), PIXELS)

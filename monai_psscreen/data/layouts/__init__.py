@@ -43,6 +43,8 @@ def sources_of(spec: DatasetSpec, split_tables: Path | None) -> list[Source]:
     layout = _layout(spec)
     if layout not in _LAYOUTS:
         raise InputError(f"unknown layout {spec.layout!r}. The layouts are {', '.join(_LAYOUTS)}.")
+    if layout != "psscreen" and (spec.images or (spec.table and layout != "odir200x3")):
+        raise InputError(f"layout: {layout} finds its own files under root:. Remove images: and table:, or layout:.")
     sources = _LAYOUTS[layout](Download(spec, split_tables))
     if spec.subset and layout != "psscreen":
         sources = [source for source in sources if source.spec.split and source.spec.split == read_split(spec.subset)]
@@ -52,9 +54,9 @@ def sources_of(spec: DatasetSpec, split_tables: Path | None) -> list[Source]:
     split = spec.split
     if not split and split_tables and layout in authors.RESPLIT:
         return [authors.with_their_split(source, layout, split_tables) for source in sources]
-    if split or {source.spec.split for source in sources} == {"train"}:  # a lone training part is split as usual
-        keep = layout == "psscreen" and not split
-        return sources if keep else [Source(s.spec.model_copy(update={"split": split}), s.table) for s in sources]
+    only_training = {source.spec.split for source in sources} == {"train"} and not spec.subset and layout != "psscreen"
+    if split or only_training:  # which then gets the default split
+        return [Source(source.spec.model_copy(update={"split": split}), source.table) for source in sources]
     return sources
 
 

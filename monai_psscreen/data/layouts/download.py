@@ -1,5 +1,6 @@
 """Finding a dataset's files, wherever its packaging has put them."""
 
+import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -43,7 +44,15 @@ class Download:
     def beside(self, table: Path, *patterns: str) -> Path:
         """The photo folder nearest to a table; or else the table's own folder, which is searched recursively."""
         scopes = [folder for folder in table.parents[:2] if folder.is_relative_to(self.root)]
-        return next((found for scope in scopes if (found := self.find(*patterns, under=scope))), table.parent)
+        if found := next(filter(None, (self.find(*patterns, under=scope) for scope in scopes)), None):
+            return found
+        # Another part's photos may have the same names, so rather name the folder that is missing.
+        parts = [
+            path
+            for path in table.parent.iterdir()
+            if path.is_dir() and re.search("train|valid|test", path.name.lower())
+        ]
+        return table.parent / patterns[0] if parts else table.parent
 
     def source(self, images: Path, labels: Mapping[str, Any], *, rows: Table | None = None, **keys: Any) -> Source:
         """A source with the layout's keys. Labels that the user adds are kept, and so is their ``exclude:``."""
