@@ -1,7 +1,5 @@
 """``psscreen export``: ONNX, and int8 ONNX calibrated on the user's photos."""
 
-import logging
-import tempfile
 import warnings
 from collections.abc import Iterator
 from itertools import islice
@@ -13,6 +11,7 @@ import torch
 from torch import nn
 
 from monai_psscreen._files import atomic, write_json
+from monai_psscreen.apps.quantization import quantize
 from monai_psscreen.data.folder_dataset import examine
 from monai_psscreen.data.synthetic import Camera, draw_findings, draw_fundus
 from monai_psscreen.engines import PhotoInferer
@@ -20,7 +19,6 @@ from monai_psscreen.engines.runtimes import ONNX_FILES, import_onnx, load_runtim
 from monai_psscreen.engines.screening import list_files
 from monai_psscreen.errors import InputError
 from monai_psscreen.store import StoredModel
-from monai_psscreen.transforms.augmentation import to_unit_range
 from monai_psscreen.transforms.dictionary import to_tensor
 from monai_psscreen.transforms.preparation import prepare_photo
 
@@ -47,7 +45,7 @@ def export(*, bundle: Path, photos: Path | None) -> None:
 
     graphs = {"onnx": _to_onnx(network, model.image_size)}
     if photos:
-        graphs["onnx-int8"] = _quantize(graphs["onnx"], sample[::2])
+        graphs["onnx-int8"] = quantize(graphs["onnx"], sample[::2])
     # Calibration has not seen these.
     compared = sample[1::2]
     reference = _logits(network, compared)
@@ -97,36 +95,6 @@ def _to_onnx(network: nn.Module, size: tuple[int, int]) -> Any:
     for node in graph.graph.node:
         node.ClearField("metadata_props")  # stack traces, with this machine's paths
     return graph
-
-
-def _quantize(graph: Any, photos: list[np.ndarray]) -> Any:
-    """The backbone in int8. The head is cheap and delicate, and stays in float32."""
-    quantization = import_onnx("onnxruntime.quantization")
-    batches = ({"image": to_unit_range(to_tensor(pixels)[None]).contiguous().numpy()} for pixels in photos)
-
-    class Reader(quantization.CalibrationDataReader):  # type: ignore[name-defined]
-        def get_next(self) -> dict[str, np.ndarray] | None:
-            return next(batches, None)
-
-    convolutions = [index for index, node in enumerate(graph.graph.node) if node.op_type == "Conv"]
-    logging.disable(logging.WARNING)  # it advises an optimisation that the exporter has done
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            exact, quantized = Path(folder, "exact.onnx"), Path(folder, "int8.onnx")
-            exact.write_bytes(graph.SerializeToString())
-            quantization.quantize_static(
-                exact,
-                quantized,
-                Reader(),
-                nodes_to_quantize=[node.name for node in graph.graph.node[convolutions[0] : convolutions[-1]]],
-                activation_type=quantization.QuantType.QUInt8,
-                weight_type=quantization.QuantType.QInt8,
-                per_channel=True,
-                reduce_range=True,  # with all 8 bits, sums overflow on x86 processors without VNNI
-            )
-            return import_onnx("onnx").load(quantized)
-    finally:
-        logging.disable(logging.NOTSET)
 
 
 @torch.inference_mode()
