@@ -24,6 +24,8 @@ def disease_outputs(tasks: Tasks, probabilities: Mapping[str, np.ndarray]) -> di
 def grad_cam(network: Any, pixels: np.ndarray, outputs: Sequence[int]) -> np.ndarray:
     """Grad-CAM (Selvaraju et al., 2017) on the backbone's last map: (outputs, height, width).
 
+    Each position is weighted by its own gradient (HiResCAM; Draelos and Carin, 2020). After average pooling that is
+    Grad-CAM exactly; after attention pooling, the gradient's mean over positions points away from the lesion.
     Gradients stop at that map, so one pass through the backbone serves all outputs.
     """
     image = to_unit_range(to_tensor(pixels)[None].to(next(network.parameters()).device))
@@ -32,7 +34,7 @@ def grad_cam(network: Any, pixels: np.ndarray, outputs: Sequence[int]) -> np.nda
     with torch.enable_grad():
         logits = network.classify(features.requires_grad_())[0][0]
         gradients = [torch.autograd.grad(logits[output], features, retain_graph=True)[0] for output in outputs]
-    maps = [(gradient.mean((2, 3), keepdim=True) * features.detach()).sum(1).relu() for gradient in gradients]
+    maps = [(gradient * features.detach()).sum(1).relu() for gradient in gradients]
     return torch.cat(maps).cpu().numpy()
 
 

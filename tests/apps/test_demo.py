@@ -52,8 +52,10 @@ def test_calibrate_then_compare_then_reset(demo, model, tmp_path, capsys):
         == read_json(model / "models/model.json")["thresholds"]
         != before["thresholds"]
     )
-    for name, figures in metrics["screening"]["new_clinic"].items():
-        assert figures["sensitivity"] == pytest.approx(0.7, abs=0.06), name
+    rows = read_csv(tmp_path / "eval/scores.csv")
+    for task, grade in (("glaucoma", 1), ("amd", 1), ("diabetic_retinopathy", 2)):
+        found = [int(row[task]) >= grade for row in rows if int(row[f"{task}_label"] or 0) >= grade]
+        assert np.mean(found) == pytest.approx(0.7, abs=0.04), task
 
     capsys.readouterr()
     assert main(["compare", str(demo.root / "eval"), str(tmp_path / "eval"), "--json"]) == 0
