@@ -148,8 +148,9 @@ class StoredModel:
 
     def _interrupted(self, digest: str) -> bool:
         """Whether a save was killed after it had replaced the weights and before it replaced their description."""
+        pending = partial_path(self._description)
         try:
-            return _read_info(partial_path(self._description)).weights_sha256 == digest
+            return pending.is_file() and _read_info(pending).weights_sha256 == digest
         except InputError:
             return False
 
