@@ -54,10 +54,10 @@ def test_the_screening_report_orders_pages_and_filters(demo, visit):
     page.select_option("#filter", "2")
     positive = {row["image"]: float(row["amd_probability"]) for row in rows if row["amd"] == "1"}
     shown = page.locator(".photo h3").all_inner_texts()
-    assert sorted(shown) == sorted(positive)
-    assert [round(positive[name], 3) for name in shown] == sorted(
-        (round(value, 3) for value in positive.values()), reverse=True
-    )
+    assert set(shown) <= set(positive)
+    assert page.inner_text("#position").endswith(f"of {len(positive)}")
+    highest = sorted(positive.values(), reverse=True)[:50]
+    assert [positive[name] for name in shown] == pytest.approx(highest, abs=2e-3)
     page.select_option("#filter", "all")
     page.fill("#search", "007_")
     assert page.locator(".photo").count() == 2
@@ -95,8 +95,8 @@ def test_the_evaluation_report(demo, visit):
     low, high = metrics["intervals"]["groups"]["unseen"]["mF"]
     assert f"{metrics['groups']['unseen']['mF']:.3f}\n{low:.2f} to {high:.2f}" in page.inner_text("#groups")
     assert "new_clinic\tunseen\t140\t70" in page.inner_text("#counts")
-    assert "By eye" in page.inner_text(".dataset")
-    assert page.locator(".curves").count() == 6
+    assert "By eye" in page.locator(".dataset").last.inner_text()
+    assert page.locator(".dataset").last.locator(".curves").count() == 6
     assert page.locator(".mistakes img").count() > 0
     left = [
         row for row in read_csv(demo.root / "eval/scores.csv") if row["group"] == "unseen" and "left" in row["image"]
