@@ -14,6 +14,7 @@ datasets:
       # diabetic_retinopathy: {column: Grade, values: {NPDR: [1, 2, 3], PDR: 4, 5: unknown}}
       # cataract: {column: Diagnoses, terms: [cataract, nuclear sclerosis]}
     # split: Split                 # a column; or train, valid or test; default 70/15/15
+    # site: clinic_a               # datasets of one site are held out together by studies/sites.yaml
     # subgroups: [Sex, Camera]     # columns to break the evaluation down by
     # licence: CC BY 4.0           # for the model card
 

@@ -40,6 +40,7 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command("init", "make a fresh copy of the bundle").add_argument
     add("folder", type=_path, metavar="DIR")
+    add("--model", choices=("psscreen", "gcnet"), default="psscreen", help="gcnet learns from a few pixel masks")
 
     add = command("check", "count a datasets file's labels and list its problems").add_argument
     add("datasets", type=_path, nargs="?", default=Path("datasets.yaml"), help="default: datasets.yaml")
@@ -62,6 +63,7 @@ def _parser() -> argparse.ArgumentParser:
     add = command("compare", "give the paired difference between two evaluations").add_argument
     add("first", type=_path, help="an evaluation's output folder")
     add("second", type=_path, help="another, of the same photos; differences are second minus first")
+    add("--also", type=_path, nargs=2, action="append", default=[], metavar="DIR", help="a further pair to average")
     add("--json", dest="as_json", action="store_true", help="print only JSON")
 
     add = command("study", "train and evaluate variants times seeds, and tabulate them").add_argument

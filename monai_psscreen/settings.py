@@ -24,11 +24,12 @@ from pydantic import (
 
 from monai_psscreen.errors import InputError, _explain
 
-__all__ = ["EvaluationSettings", "InferenceSettings", "TrainingSettings"]
+__all__ = ["EvaluationSettings", "GCNetSettings", "InferenceSettings", "TrainingSettings"]
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 Runtime = Literal["torch", "onnx", "onnx-int8"]
 Location = Annotated[Path, BeforeValidator(lambda value: Path(str(value)).expanduser())]
+Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value or [])]
 Side = Annotated[int, Field(ge=32, le=4096)]
 
 
@@ -78,39 +79,28 @@ class CommonSettings(Validated):
     workers: NonNegativeInt | None = None
 
 
-class TrainingSettings(CommonSettings):
-    """The top-level keys of ``train.json``, which docs/training.md explains and which holds their defaults."""
+class RunSettings(CommonSettings):
+    """The top-level keys that both bundles' ``train.json`` have. Those files hold the defaults."""
 
     datasets: Location
+    held_out_sites: Names
     backbone: str
     pretrained: bool | Location
-    text_encoder: str
-    text_embeddings: Literal["real", "random"]
     finetune: Location | None
     image_size: tuple[Side, Side]
     crop: bool
-    normalize: bool
-    stages: PositiveInt | None
-    frozen_stages: int
-    head_width: int = Field(ge=2)
-    head_pool: PositiveInt
+    frozen_stages: int | Literal["all"]
     epochs: PositiveInt
     steps_per_epoch: PositiveInt | None
     batch_size: PositiveInt
     learning_rate: PositiveFloat
     weight_decay: NonNegativeFloat
-    schedule: Literal["step", "cosine"]
+    schedule: Literal["step", "cosine", "polynomial"]
     loss_variant: Literal["code", "paper"]
-    feature_distillation_weight: NonNegativeFloat
-    self_distillation_weight: NonNegativeFloat
-    pseudo_label_weight: NonNegativeFloat
-    pseudo_label_threshold: float = Field(ge=0.5, le=1)
-    warmup_epochs: NonNegativeInt
-    complete_labels: bool
-    hide_labels: float = Field(ge=0, lt=1)
+    keep: Literal["mF", "mQWK", "mAUC", "last"]
+    fit_thresholds: bool
     seed: int = Field(ge=0, lt=2**32)
     compile: bool | Literal["auto"]
-    activation_checkpointing: bool
     cache_dir: Location | None
     resume: bool
 
@@ -135,6 +125,58 @@ class TrainingSettings(CommonSettings):
         return self.model_dump(mode="json", exclude=machine | {"activation_checkpointing"})
 
 
+class TrainingSettings(RunSettings):
+    """The top-level keys of PSScreen's ``train.json``, which docs/training.md explains."""
+
+    text_encoder: str
+    text_embeddings: Literal["real", "centred", "random"]
+    normalize: bool
+    stages: PositiveInt | None
+    quotas_by_size: bool
+    cached_views: NonNegativeInt
+    backbone_learning_rate: PositiveFloat | None
+    layer_decay: float = Field(gt=0, le=1)
+    head_width: int = Field(ge=2)
+    head_pool: PositiveInt
+    feature_distillation_weight: NonNegativeFloat
+    self_distillation_weight: NonNegativeFloat
+    pseudo_label_weight: NonNegativeFloat
+    pseudo_label_threshold: float = Field(ge=0.5, le=1)
+    warmup_epochs: NonNegativeInt
+    complete_labels: bool
+    hide_labels: float = Field(ge=0, lt=1)
+    activation_checkpointing: bool
+
+
+class GCNetSettings(RunSettings):
+    """The top-level keys of GCNet's ``train.json``, which docs/gcnet.md explains."""
+
+    split_shares: Annotated[list[PositiveFloat], Field(min_length=2, max_length=3)] | None
+    max_masks: NonNegativeInt | None
+    balance: bool
+    width: float = Field(gt=0, le=4)
+    output_stride: PositiveInt
+    augmentation: Literal["pepper", "fundus"]
+    vertical_flip: bool
+    optimizer_name: Literal["sgd", "adam"]
+    classification_loss: Literal["cross_entropy", "binary", "focal"]
+    classification_weight: NonNegativeFloat
+    segmentation_weight: NonNegativeFloat
+    embedding_weight: NonNegativeFloat
+    pull_weight: NonNegativeFloat
+    push_weight: NonNegativeFloat
+    size_weight: NonNegativeFloat
+    pseudo_masks: Literal["confidence", "ups"] | None
+    pseudo_mask_threshold: float = Field(ge=0, le=1)
+
+    @field_validator("batch_size")
+    @classmethod
+    def _enough_for_batch_norm(cls, size: int) -> int:
+        if size < 2 * int(os.environ.get("WORLD_SIZE", 1)):
+            raise ValueError(f"the classifier's batch norm needs two photos in each process, got {size} in all")
+        return size
+
+
 class ScoringSettings(CommonSettings):
     output_dir: Location
     runtime: Runtime
@@ -146,6 +188,7 @@ class ScoringSettings(CommonSettings):
 class LabelledSettings(CommonSettings):
     datasets: Location
     split: Literal["train", "valid", "test"]
+    site: str | None = None
     allow_seen: bool
     referral: Rule | None
 
@@ -153,6 +196,7 @@ class LabelledSettings(CommonSettings):
 class EvaluationSettings(ScoringSettings, LabelledSettings):
     """The top-level keys of ``evaluate.json``."""
 
+    cache_dir: Location | None
     prevalence: float | None = Field(gt=0, lt=1)
     mistakes: NonNegativeInt
     resamples: int = Field(ge=100)
@@ -169,6 +213,9 @@ class InferenceSettings(ScoringSettings):
     patient_from_name: re.Pattern[str] | None
     patient_table: Location | None
     patient_column: str
-    image_column: Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+    image_column: Names
     table_sheet: str | None
     table_encoding: str
+    boxes: Location | None
+    box_columns: list[str] = Field(min_length=4, max_length=4)
+    box_class: NonNegativeInt | None

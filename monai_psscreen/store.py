@@ -38,6 +38,8 @@ class ModelInfo(Decisions):
     tasks: list[Task]
     image_size: tuple[int, int]
     crop: bool = True
+    family: Literal["psscreen", "gcnet"] = "psscreen"
+    structures: dict[str, int] = Field(default_factory=dict)
     origin: dict[str, Any] = Field(default_factory=dict)
 
 
@@ -103,6 +105,11 @@ class StoredModel:
     def crop(self) -> bool:
         return self._info.crop
 
+    @property
+    def structures(self) -> dict[str, int]:
+        """What the model segments, from the background on, each with its value in a mask file. Empty if it does not."""
+        return self._info.structures
+
     def load_network(self) -> Any:
         """The network with its weights, on the CPU, in evaluation mode."""
         arguments = self._info.network.arguments | {"pretrained": False}
@@ -156,6 +163,7 @@ class StoredModel:
 
     def _finish_interrupted_save(self) -> None:
         pending = partial_path(self._description)
+        # The first test spares hashing the weights when, as usual, nothing is pending.
         if pending.is_file() and self._weights.is_file() and self._interrupted(sha256(self._weights)):
             pending.replace(self._description)
 

@@ -98,6 +98,12 @@ class Tasks(Mapping[str, Task]):
         return self._outputs[NORMAL].start if NORMAL in self else None
 
     @property
+    def disease_outputs(self) -> list[int]:
+        """The outputs that are negative for a normal eye."""
+        diseases = [(task, self._outputs[name]) for name, task in self.items() if task.absent_when_normal]
+        return [output for task, own in diseases for output in range(own.start + task.graded, own.stop)]
+
+    @property
     def descriptions(self) -> list[tuple[str, ...]]:
         """The phrases of each output."""
         return [phrases for task in self.values() for phrases in task.descriptions]

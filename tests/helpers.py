@@ -15,6 +15,7 @@ from monai_psscreen import InputError
 from monai_psscreen.data.synthetic import Camera, draw_findings, draw_fundus
 
 CONFIGS = Path(__file__).parents[1] / "bundle" / "configs"
+GCNET = CONFIGS.parent / "gcnet" / "configs"
 TINY = {
     "backbone": "resnet18",
     "pretrained": "false",
@@ -98,6 +99,36 @@ def put_photos(folder, names):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         random = np.random.default_rng(list(str(folder / name).encode()))
         Image.fromarray(random.integers(256, size=(12, 12, 3), dtype=np.uint8)).save(folder / name)
+
+
+def sites_text(sites):
+    """The sites' datasets file with absolute paths, to change and save elsewhere."""
+    return sites.datasets.read_text().replace("data/", f"{sites.root}/data/")
+
+
+def draw_discs(folder, *, count=24, size=(40, 48), grades=2, masks=12, values=(255, 128, 0)):
+    """Concentric ellipses, one for each structure. The innermost grows with the grade. Returns the dataset's entry."""
+    random, rows = np.random.default_rng(0), ["image,grade,part"]
+    for name in ("images", "masks"):
+        (folder / name).mkdir(parents=True)
+    for index in range(count):
+        down, across = np.meshgrid(*(np.linspace(-1, 1, side) for side in size), indexing="ij")
+        radius = np.hypot(down - random.uniform(-0.1, 0.1), across - random.uniform(-0.1, 0.1))
+        edges = np.linspace(0.85, 0.2 + 0.4 * (index % grades) / (grades - 1), len(values) - 1)
+        classes = (radius[..., None] < edges).sum(-1)
+        photo = (60 + 180 * classes[..., None] / len(edges)) * [1, 0.7, 0.4] + random.uniform(0, 15, (*size, 3))
+        Image.fromarray(photo.astype(np.uint8)).save(folder / f"images/{index:03d}.jpg")
+        if index < masks:
+            Image.fromarray(np.array(values, np.uint8)[classes]).save(folder / f"masks/{index:03d}.png")
+        rows.append(f"{index:03d},{index % grades},{['train', 'valid', 'train', 'train', 'test'][index % 5]}")
+    (folder / "labels.csv").write_text("\n".join(rows))
+    return {
+        "name": "discs",
+        "images": folder / "images",
+        "table": folder / "labels.csv",
+        "labels": {"glaucoma": "grade"},
+        "masks": {"folder": folder / "masks", "values": dict(zip(values, ["background", "rim", "cup"], strict=False))},
+    }
 
 
 def write_datasets(path, *datasets, **top):

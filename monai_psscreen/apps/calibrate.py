@@ -9,7 +9,7 @@ from monai_psscreen.decisions import Decisions
 from monai_psscreen.engines import EvaluationPlan, ScreeningEvaluator
 from monai_psscreen.errors import InputError
 from monai_psscreen.handlers import ProgressHandler
-from monai_psscreen.metrics.calibration import MIN_CASES, fit_decisions
+from monai_psscreen.metrics.calibration import MIN_CASES, calibration_record, fit_decisions
 from monai_psscreen.metrics.clinical import ClinicalMetrics
 from monai_psscreen.metrics.referral import REFERRAL
 from monai_psscreen.metrics.scores import Scores
@@ -57,7 +57,7 @@ def calibrate(
         raise InputError(
             f"No task has {MIN_CASES} positives and {MIN_CASES} negatives in the {split} split. Label more photos."
         )
-    record = {"split": split, "datasets": list(scores.by_dataset()), "photos": len(logits), "sensitivity": sensitivity}
+    record = calibration_record(scores, split=split, sensitivity=sensitivity)
     _store(model, decisions, model._info.origin | {"calibration": record})
     _report(scores.rescored(logits, model.tasks, decisions), model.tasks, decisions, fitted, sensitivity)
     print(f"\nThese figures are from the photos that were fitted. Stored in {bundle / 'models' / 'model.json'}.")

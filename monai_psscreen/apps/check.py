@@ -74,6 +74,8 @@ def _print_tables(collection: Collection, records: dict[str, list[Record]], coun
         parts = [
             f"{count} {split}" for split, count in sorted(Counter(record.split for record in records[name]).items())
         ]
+        if masks := sum(record.mask is not None for record in records[name]):
+            parts.append(f"{masks} with a mask")
         parts += [f"{count} left out ({reason})" for reason, count in collection.left_out[name].items()]
         print(f"{name}: {len(records[name])} photos" + (f"; {', '.join(parts)}" if parts else ""))
         for task, labels in by_task.items():

@@ -1,6 +1,7 @@
 """``psscreen compare``: the paired difference between two evaluations of the same photos."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,42 +9,54 @@ import numpy as np
 
 from monai_psscreen.errors import InputError, _some
 from monai_psscreen.metrics.bootstrap import Estimate, bootstrap
+from monai_psscreen.metrics.scores import Scores
 from monai_psscreen.metrics.summary import Key, Statistics, nest, paper_statistics
 from monai_psscreen.reports.scores_table import read_scores
 
 
-def paired_differences(first: Path, second: Path) -> dict[Key, dict[str, Estimate]]:
-    """Each metric of both, and second minus first, on the tasks that they share. Both get the same resamples."""
-    (one, names), (other, other_names) = read_scores(first), read_scores(second)
-    photos, other_photos = (
-        list(zip(one.datasets, names, strict=True)),
-        list(zip(other.datasets, other_names, strict=True)),
-    )
-    if photos != other_photos:
-        odd = sorted(f"{dataset}/{name}" for dataset, name in set(photos) ^ set(other_photos))
-        raise InputError(f"The evaluations are of different photos ({_some(odd)}). Use the same datasets and split.")
-    shared = [name for name in one.tasks if name in other.tasks]
-    if not shared:
-        raise InputError("The two models have no task in common.")
-    if differing := [
-        name for name in shared if not np.array_equal(one.tasks[name].possible, other.tasks[name].possible)
-    ]:
-        raise InputError(f"The evaluations have different labels for {_some(differing)}. Use the same tables.")
-    pair = [replace(one, tasks={name: scores.tasks[name] for name in shared}) for scores in (one, other)]
+def paired_differences(pairs: Sequence[Sequence[Path]]) -> dict[Key, dict[str, Estimate]]:
+    """Each metric's mean over the firsts and over the seconds, and their difference. All get the same resamples."""
+    evaluations = _alike([read_scores(folder) for pair in pairs for folder in pair])
 
     def statistics(weights: np.ndarray) -> Statistics:
-        before, after = (paper_statistics(scores, weights) for scores in pair)
-        sides = {"first": before, "second": after, "difference": {key: after[key] - before[key] for key in before}}
-        return {(*key, side): values[key] for key in before for side, values in sides.items()}
+        figures = [paper_statistics(scores, weights) for scores in evaluations]
+        results = {}
+        for key in (key for key in figures[0] if all(key in each for each in figures)):
+            first, second = (np.mean([each[key] for each in figures[side::2]], axis=0) for side in (0, 1))
+            results |= {(*key, "first"): first, (*key, "second"): second, (*key, "difference"): second - first}
+        return results
 
     results: dict[Key, dict[str, Estimate]] = {}
-    for key, estimate in bootstrap(one, statistics).items():
+    for key, estimate in bootstrap(evaluations[0], statistics).items():
         results.setdefault(key[:-1], {})[key[-1]] = estimate
     return results
 
 
-def compare(first: Path, second: Path, *, as_json: bool) -> None:
-    results = paired_differences(first, second)
+def _alike(evaluations: list[tuple[Scores, list[str]]]) -> list[Scores]:
+    """Keep the tasks that all have, and refuse other photos or labels."""
+    one = evaluations[0][0]
+    shared = [name for name in one.tasks if all(name in scores.tasks for scores, _ in evaluations)]
+    photos = [
+        [f"{dataset}/{name}" for dataset, name in zip(s.datasets, names, strict=True)] for s, names in evaluations
+    ]
+    for (other, _), own in zip(evaluations, photos, strict=True):
+        if own != photos[0]:
+            odd = _some(sorted(set(own) ^ set(photos[0])))
+            raise InputError(f"The evaluations are of different photos ({odd}). Use the same datasets and split.")
+        if differing := [
+            name for name in shared if not np.array_equal(one.tasks[name].possible, other.tasks[name].possible)
+        ]:
+            raise InputError(f"The evaluations have different labels for {_some(differing)}. Use the same tables.")
+    if not shared:
+        raise InputError("The models have no task in common.")
+    return [
+        replace(one, tasks={name: scores.tasks[name] for name in shared}, overlaps=scores.overlaps)
+        for scores, _ in evaluations
+    ]
+
+
+def compare(first: Path, second: Path, *, also: list[list[Path]], as_json: bool) -> None:
+    results = paired_differences([[first, second], *also])
     if as_json:
         flat = {
             key: {side: estimate.value for side, estimate in sides.items()} | {"interval": sides["difference"].interval}

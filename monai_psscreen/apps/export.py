@@ -43,7 +43,7 @@ def export(*, bundle: Path, photos: Path | None) -> None:
     if len(sample) < 2:
         raise InputError(f"{photos} needs two readable fundus photos or more, best over 100, to calibrate and compare.")
 
-    graphs = {"onnx": _to_onnx(network, model.image_size)}
+    graphs = {"onnx": _to_onnx(network, model.image_size, "masks" if model.structures else "attention")}
     if photos:
         graphs["onnx-int8"] = quantize(graphs["onnx"], sample[::2])
     # Calibration has not seen these.
@@ -79,14 +79,14 @@ def _drawn_photos(model: StoredModel) -> Iterator[np.ndarray]:
         yield prepare_photo(draw_fundus(draw_findings(random), Camera(), random)[0], size=model.image_size).pixels
 
 
-def _to_onnx(network: nn.Module, size: tuple[int, int]) -> Any:
+def _to_onnx(network: nn.Module, size: tuple[int, int], maps: str = "attention") -> Any:
     import_onnx("onnxscript")
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         program: Any = torch.onnx.export(
             _WithAttention(network).eval(),
             (torch.rand(2, 3, *size),),
             input_names=["image"],
-            output_names=["logits", "attention"],
+            output_names=["logits", maps],
             dynamic_shapes=({0: torch.export.Dim("batch")},),
             dynamo=True,
             verbose=False,

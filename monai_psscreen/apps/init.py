@@ -6,27 +6,28 @@ from monai_psscreen._files import copy_file
 from monai_psscreen.errors import InputError
 
 _PACKAGE = Path(__file__).parents[1]
-_CONTENT = ("configs/**/*", "docs/*", "LICENSE")
+_CONTENT = ("configs/**/*", "docs/*")
 _DATASETS_FILES = ("datasets.yaml", "paper_datasets.yaml", "studies/**/*")
 
 
-def bundle_template() -> Path:
+def bundle_template(model: str = "psscreen") -> Path:
     """The wheel carries the bundle inside the package; a checkout has it beside the package."""
-    return _PACKAGE / "_bundle" if (_PACKAGE / "_bundle").is_dir() else _PACKAGE.parent / "bundle"
+    root = _PACKAGE / "_bundle" if (_PACKAGE / "_bundle").is_dir() else _PACKAGE.parent / "bundle"
+    return root if model == "psscreen" else root / model
 
 
-def copy_bundle(folder: Path, *, with_datasets: bool = True) -> None:
+def copy_bundle(folder: Path, *, model: str = "psscreen", with_datasets: bool = True) -> None:
     """Copy the bundle's files that the folder lacks."""
-    template = bundle_template()
+    template = bundle_template(model)
     patterns = _CONTENT + _DATASETS_FILES if with_datasets else _CONTENT
-    for source in (path for pattern in patterns for path in template.glob(pattern) if path.is_file()):
-        target = folder / source.relative_to(template)
-        if not target.exists():
-            copy_file(source, target)
+    sources = {path.relative_to(template): path for pattern in patterns for path in template.glob(pattern)}
+    for name, source in (sources | {Path("LICENSE"): bundle_template() / "LICENSE"}).items():
+        if source.is_file() and not (folder / name).exists():
+            copy_file(source, folder / name)
 
 
-def init(folder: Path) -> None:
+def init(folder: Path, *, model: str) -> None:
     if (folder / "configs" / "train.json").exists():
         raise InputError(f"{folder} already holds a bundle. Choose another folder.")
-    copy_bundle(folder)
+    copy_bundle(folder, model=model)
     print(f"Made the bundle {folder}. List your data in its datasets.yaml, then follow its docs/README.md.")

@@ -43,7 +43,7 @@ def pack(
         output.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=output.parent) as scratch:
             folder = Path(scratch, output.name)
-            _copy_template(folder)
+            _copy_template(folder, info.family)
             copy_file(model._weights, folder / "models" / "model.pt")
             write_json(folder / "models" / "model.json", info.model_dump(mode="json"))
             _fit_configs(folder / "configs", info)
@@ -71,9 +71,9 @@ def pack(
         print("The weights are over 25 MB. For the zoo, upload models/model.pt and put its address in large_files.yml.")
 
 
-def _copy_template(folder: Path) -> None:
+def _copy_template(folder: Path, family: str) -> None:
     """Without its datasets files: in a source checkout, the user may have filled those in."""
-    copy_bundle(folder, with_datasets=False)
+    copy_bundle(folder, model=family, with_datasets=False)
     example = {"name": "my_clinic", "images": "photos", "table": "labels.csv", "patient": "patient"}
     write_text(
         folder / "datasets.yaml",
@@ -85,7 +85,7 @@ def _without_paths(origin: dict[str, Any]) -> dict[str, Any]:
     origin = {key: value for key, value in origin.items() if key != "run"}
     if "settings" in origin:
         local = {key: _LOCAL for key in ("pretrained", "finetune") if isinstance(origin["settings"].get(key), str)}
-        if not origin.get("text_encoder_from_hub"):
+        if "text_encoder" in origin["settings"] and not origin.get("text_encoder_from_hub"):
             local["text_encoder"] = _LOCAL
         origin["settings"] = origin["settings"] | local
     if "finetuned_from" in origin:
@@ -117,12 +117,17 @@ def _fit_configs(folder: Path, info: ModelInfo) -> None:
     """``monai.bundle.load`` builds ``network_def`` with no ``bundle_root``, so its arguments must be literal."""
     network = {"_target_": f"monai_psscreen.networks.{info.network.name}", **info.network.arguments}
     recipe = {key: value for key, value in info.origin.get("settings", {}).items() if value != _LOCAL}
+    recipe.pop("held_out_sites", None)  # of the publisher's data, not of the next user's
     recipe |= {key: value for key, value in info.network.arguments.items() if key in recipe} | {
         "image_size": info.image_size
     }
-    overlay = folder / "methods" / f"{info.origin.get('method', '').lower()}.json"
-    if overlay in folder.glob("methods/*.json"):
-        recipe = json.loads(overlay.read_bytes()) | recipe | info.origin.get("method_options", {})
+    for overlay in (
+        json.loads(path.read_bytes()) for path in [*sorted(folder.glob("methods/*.json")), *folder.glob("robust.json")]
+    ):
+        if overlay["method"]["_target_"].endswith(f".{info.origin.get('method')}"):
+            wiring = {key: value for key, value in overlay.items() if key not in info.origin["settings"]}
+            recipe = wiring | recipe | info.origin.get("method_options", {})
+            break
     for name, changes in (("train", recipe), ("evaluate", {}), ("inference", {})):
         path = folder / f"{name}.json"
         write_json(path, json.loads(path.read_bytes()) | changes | {"network_def": network})
@@ -139,7 +144,7 @@ def _fit_metadata(path: Path, info: ModelInfo, *, name: str, authors: str | None
         "pytorch_version": installed.pop("torch"),
         "numpy_version": installed.pop("numpy"),
         "required_packages_version": installed,
-        "description": f"Screens colour fundus photos for: {', '.join(task.name for task in info.tasks)}",
+        "description": f"{content['task']}: {', '.join(task.name for task in info.tasks)}",
         "data_source": ", ".join(info.origin.get("datasets", ["See docs/README.md"])),
     }
     if authors:
@@ -165,7 +170,8 @@ def _vendor_package(scripts: Path) -> None:
     """The zoo's CI installs only published packages, so the bundle brings this one's source along."""
     package = scripts / "package" / "monai_psscreen"
     shutil.copytree(Path(__file__).parents[1], package, ignore=shutil.ignore_patterns("__pycache__", "_bundle"))
-    _copy_template(package / "_bundle")
+    _copy_template(package / "_bundle", "psscreen")
+    _copy_template(package / "_bundle" / "gcnet", "gcnet")
     project = f"""\
 [build-system]
 requires = ["hatchling"]

@@ -19,9 +19,12 @@ def quantize(graph: Any, photos: list[np.ndarray]) -> Any:
     """Calibrate on prepared photos. The last convolution belongs to the head."""
     quantization = import_onnx("onnxruntime.quantization")
     graph = copy.deepcopy(graph)
+    del graph.graph.value_info[:]  # shapes are inferred again, and would clash where a weight is transposed
     nodes = list(graph.graph.node)
     convolutions = [index for index, node in enumerate(nodes) if node.op_type == "Conv"]
-    _round_weights(graph, [nodes[index] for index in convolutions[:-1]], photos)
+    is_transformer = len(convolutions) <= 2  # the patch embedding, and perhaps the head's
+    _round_weights(graph, [] if is_transformer else [nodes[index] for index in convolutions[:-1]], photos)
+    end = convolutions[-1] if len(convolutions) > 1 else len(nodes)
     feeds = _feeds(photos)
 
     class Reader(quantization.CalibrationDataReader):  # type: ignore[name-defined]
@@ -33,16 +36,15 @@ def quantize(graph: Any, photos: list[np.ndarray]) -> Any:
         with tempfile.TemporaryDirectory() as folder:
             exact, quantized = Path(folder, "exact.onnx"), Path(folder, "int8.onnx")
             exact.write_bytes(graph.SerializeToString())
-            quantization.quantize_static(
-                exact,
-                quantized,
-                Reader(),
-                nodes_to_quantize=[node.name for node in nodes[convolutions[0] : convolutions[-1]]],
-                activation_type=quantization.QuantType.QUInt8,
-                weight_type=quantization.QuantType.QInt8,
-                per_channel=True,
-                reduce_range=True,
-            )
+            options = {"weight_type": quantization.QuantType.QInt8, "per_channel": True, "reduce_range": True}
+            backbone = nodes[convolutions[0] : end]
+            if is_transformer:  # whose activations have outliers that no fixed range suits
+                products = [node.name for node in backbone if node.op_type == "MatMul"]
+                quantization.quantize_dynamic(exact, quantized, ["MatMul"], nodes_to_quantize=products, **options)
+            else:
+                options |= {"nodes_to_quantize": [node.name for node in backbone]}
+                options |= {"activation_type": quantization.QuantType.QUInt8}
+                quantization.quantize_static(exact, quantized, Reader(), **options)
             return import_onnx("onnx").load(quantized)
     finally:
         logging.disable(logging.NOTSET)

@@ -12,7 +12,7 @@ from PIL import Image
 
 from monai_psscreen._threads import map_in_threads
 from monai_psscreen.data.dataset import default_batch_size
-from monai_psscreen.data.folder_dataset import Outcome, collate_readable, examine
+from monai_psscreen.data.folder_dataset import OK, Outcome, collate_readable, examine, segment
 from monai_psscreen.engines import PhotoInferer
 from monai_psscreen.engines.screening import list_files, score, screening_network
 from monai_psscreen.errors import InputError
@@ -20,6 +20,7 @@ from monai_psscreen.reports.heatmaps import disease_outputs, grad_cam, on_origin
 from monai_psscreen.reports.predictions import Predictions
 from monai_psscreen.settings import CommonSettings
 from monai_psscreen.store import StoredModel
+from monai_psscreen.structures import regions
 from monai_psscreen.transforms.preparation import prepare_photo
 from monai_psscreen.transforms.reading import PhotoSource
 
@@ -54,6 +55,8 @@ class Screener:
         outcomes = []
         while batch := list(islice(examined, default_batch_size(self._device))):
             for outcome in score(collate_readable(batch), self._network, self._inferer, self._device):
+                if self._model.structures and outcome.status == OK:
+                    segment(outcome, self._model.structures)
                 outcome.attention = None
                 outcomes.append(outcome)
         predictions = self._predictions(outcomes)
@@ -63,22 +66,36 @@ class Screener:
     def heatmaps(
         self, photo: PhotoSource, *, method: Literal["attention", "gradcam"] = "attention"
     ) -> dict[str, np.ndarray]:
-        """Return, for each task, a map from 0 to 1 with the height and width of the upright photo."""
+        """Return, for each task, a map from 0 to 1 with the height and width of the upright photo.
+
+        A model that segments has no attention, and always gives Grad-CAM.
+        """
         if method not in ("attention", "gradcam"):
             raise InputError(f"method: expected attention or gradcam, got {method!r}.")
-        pixels, geometry = prepare_photo(photo, size=self._model.image_size, crop=self._model.crop)
-        scored = score(collate_readable([(Outcome(name=""), pixels)]), self._network, self._inferer, self._device)
-        probabilities = {name: rows[0] for name, rows in self._predictions(scored).probabilities.items()}
+        scored, pixels = self._score_one(photo)
+        probabilities = {name: rows[0] for name, rows in self._predictions([scored]).probabilities.items()}
         outputs = disease_outputs(self._model.tasks, probabilities)
-        if method == "attention":
-            maps = scored[0].attention[list(outputs.values())]
+        if method == "attention" and not self._model.structures:
+            maps = scored.attention[list(outputs.values())]
         else:
             network = self._network if self._runtime == "torch" else self._model.load_network()
             maps = grad_cam(network, pixels, list(outputs.values()))
-        return {name: on_original(values, geometry) for name, values in zip(outputs, maps, strict=True)}
+        return {name: on_original(values, scored.geometry) for name, values in zip(outputs, maps, strict=True)}
+
+    def masks(self, photo: PhotoSource) -> dict[str, np.ndarray]:
+        """Return, for each structure of a GCNet model, which pixels of the upright photo show it."""
+        if not self._model.structures:
+            raise InputError("This model does not segment. Train one with the bundle of: psscreen init --model gcnet")
+        classes = segment(self._score_one(photo)[0], self._model.structures)
+        return {name: np.isin(classes, members) for name, members in regions(self._model.structures).items()}
+
+    def _score_one(self, photo: PhotoSource) -> tuple[Outcome, np.ndarray]:
+        pixels, geometry = prepare_photo(photo, size=self._model.image_size, crop=self._model.crop)
+        batch = collate_readable([(Outcome(name="", geometry=geometry), pixels)])
+        return score(batch, self._network, self._inferer, self._device)[0], pixels
 
     def _predictions(self, outcomes: list[Outcome]) -> Predictions:
-        return Predictions(outcomes, self._model.tasks, self._model._info)
+        return Predictions(outcomes, self._model.tasks, self._model._info, structures=self._model.structures)
 
 
 def _named(photos: PhotoSource | Iterable[PhotoSource]) -> Iterator[tuple[str, PhotoSource]]:

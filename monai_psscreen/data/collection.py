@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,8 +14,8 @@ from monai_psscreen._threads import map_in_threads
 from monai_psscreen.data.cells import SPLITS
 from monai_psscreen.data.datasets_file import DatasetSpec, read_datasets_file
 from monai_psscreen.data.layouts import expand_layouts, sources_of
-from monai_psscreen.data.records import Problem, Record
-from monai_psscreen.data.sources import Findings, SourceReader
+from monai_psscreen.data.records import Findings, Problem, Record
+from monai_psscreen.data.sources import SourceReader
 from monai_psscreen.data.splits import assign_splits
 from monai_psscreen.errors import InputError, _some
 from monai_psscreen.tasks import DEFAULT_TASKS, Tasks
@@ -45,6 +46,16 @@ class Collection:
         """The group of each dataset."""
         return {name: spec.group for name, spec in self._specs.items()}
 
+    @property
+    def structures(self) -> dict[str, int]:
+        """The background and the structures that masks show, each with its value in the first dataset's masks."""
+        return next((spec.masks.structures for spec in self._specs.values() if spec.masks), {})
+
+    @property
+    def sites(self) -> dict[str, str]:
+        """The site of each dataset; by default its own name."""
+        return {name: spec.site or name for name, spec in self._specs.items()}
+
     def split(self, name: str, *, required: bool = False) -> list[Record]:
         records = [record for record in self.records if record.split == name]
         if required and not records:
@@ -52,11 +63,13 @@ class Collection:
             raise InputError(f"{self.path} has no photos in the {name} split ({sizes}). Set split: for a dataset.")
         return records
 
-    def items(self, split: str, *, labelled: bool = True) -> list[dict[str, Any]]:
-        """A split as dictionaries: ``image``, ``fingerprint``, its ``index`` in the split and, if asked, ``label``."""
+    def items(self, split: str, *, labelled: bool = True, masks: bool = False) -> list[dict[str, Any]]:
+        """A split's ``image``, ``fingerprint``, ``index`` and any ``box``; if asked, its ``label`` and ``mask``."""
         return [
             {"image": record.path, "fingerprint": record.fingerprint, "index": index}
             | ({"label": record.labels} if labelled else {})
+            | ({"mask": record.mask} if masks else {})
+            | ({"box": record.box} if record.box else {})
             for index, record in enumerate(self.split(split))
         ]
 
@@ -65,13 +78,14 @@ class Collection:
         labelled = {name for record in self.split("train", required=True) for name in record.labels}
         return Tasks(task for name, task in self.tasks.items() if name in labelled)
 
-    def quotas(self) -> dict[str, int]:
-        """Each training dataset's share of a batch."""
-        quotas = {record.dataset: self._specs[record.dataset].quota for record in self.split("train")}
+    def quotas(self, *, by_size: bool = False) -> dict[str, int]:
+        """Each training dataset's share of a batch: as the file says; or else even, or by the root of its size."""
+        sizes = Counter(record.dataset for record in self.split("train"))
+        quotas = {name: self._specs[name].quota for name in sizes}
         lacking = [name for name, quota in quotas.items() if quota is None]
         if lacking and len(lacking) < len(quotas):
             raise InputError(f"{self.path}: give quota: for every training dataset or none; {_some(lacking)} lack it.")
-        return {name: quota or 1 for name, quota in quotas.items()}
+        return {name: quota or (math.isqrt(sizes[name]) if by_size else 1) for name, quota in quotas.items()}
 
     def log(self) -> None:
         """Log each dataset's size, the rows left out and the warnings."""
@@ -83,11 +97,43 @@ class Collection:
         for problem in self.problems:
             logger.warning("%s", problem.message)
 
+    def without_sites(self, sites: Sequence[str]) -> "Collection":
+        """Also without other datasets' copies of those sites' photos. No other photo changes its split."""
+        self._require_sites(sites)
+        site_of = self.sites
+        held = {record.fingerprint for record in self.records if site_of[record.dataset] in sites}
+        return self._leaving_out(lambda record: record.fingerprint in held, "held-out site")
+
+    def only_site(self, site: str) -> "Collection":
+        self._require_sites([site])
+        site_of = self.sites
+        return self._leaving_out(lambda record: site_of[record.dataset] != site, "other site")
+
+    def _leaving_out(self, goes: Callable[[Record], bool], reason: str) -> "Collection":
+        counts = Counter(record.dataset for record in self.records if goes(record))
+        left_out = {name: own | ({reason: counts[name]} if counts[name] else {}) for name, own in self.left_out.items()}
+        return replace(self, records=[record for record in self.records if not goes(record)], left_out=left_out)
+
+    def _require_sites(self, sites: Sequence[str]) -> None:
+        known = sorted(set(self.sites.values()))
+        if unknown := [site for site in sites if site not in known]:
+            raise InputError(f"{self.path} has no site {_some(unknown)}. Its sites are {_some(known, most=30)}.")
+
+    def _require_structures(self, of_model: Iterable[str]) -> None:
+        if self.structures and set(self.structures) != set(of_model):
+            raise InputError(
+                f"The model segments {', '.join(of_model)}, but the masks of {self.path} show "
+                f"{', '.join(self.structures)}. Give them the model's names under values:, or remove masks:."
+            )
+
     def _digest(self, *, with_tests: bool = False) -> str:
         """Changes when anything that training, or also evaluation, reads does."""
         records = [record for record in self.records if with_tests or record.split != "test"]
         facts = [
-            (record.dataset, record.fingerprint, record.split, sorted(record.labels.items())) for record in records
+            (record.dataset, record.fingerprint, record.split, sorted(record.labels.items()))
+            + ((record.box,) if record.box else ())
+            + ((record.mask.fingerprint, record.mask.values) if record.mask else ())
+            for record in records
         ]
         trained = {name for record in self.split("train") for name in record.labels}
         descriptions = [
@@ -96,13 +142,17 @@ class Collection:
         return hashlib.sha256(ascii((facts, descriptions, self.quotas())).encode()).hexdigest()
 
 
-def read_datasets(path: str | Path, *, strict: bool = True, tasks: Tasks = DEFAULT_TASKS) -> Collection:
+def read_datasets(
+    path: str | Path, *, strict: bool = True, tasks: Tasks = DEFAULT_TASKS, split_shares: Sequence[float] | None = None
+) -> Collection:
     """Read a datasets file and its tables, give every photo a split, and run the checks that decode no photo.
 
     Args:
         path: the datasets file.
         strict: raise if there are errors. Otherwise they are only listed in ``problems``, as warnings always are.
         tasks: the tasks that need no definition in the file.
+        split_shares: training, validation and test, for photos without a split. With only the first two, the test
+            photos stay and all others are divided anew.
 
     Raises:
         InputError: listing every error.
@@ -119,7 +169,7 @@ def read_datasets(path: str | Path, *, strict: bool = True, tasks: Tasks = DEFAU
         records += own
         left_out[name] = dict(findings.left_out)
         problems += [replace(found, message=f"{name}: {found.message}") for found in findings.problems()]
-    assign_splits(records)
+    assign_splits(records, split_shares)
     problems += _copies_across_splits(records)
     if strict and (errors := [problem.message for problem in problems if problem.is_error]):
         raise InputError(f"{path} has {len(errors)} error(s):\n- " + _some(errors, most=30, separator="\n- "))
@@ -142,7 +192,7 @@ def _read_dataset(spec: DatasetSpec, tasks: Tasks, findings: Findings, split_tab
     for record, fingerprint in zip(records, map_in_threads(_fingerprint, records), strict=True):
         record.fingerprint = fingerprint
         if not fingerprint:
-            findings.add("unreadable_image", "files cannot be opened", record.name, record.name)
+            findings.add("unreadable_image", "photos, or their masks, cannot be opened", record.name, record.name)
     if not any(record.labels for record in records) and not any(problem.is_error for problem in findings.problems()):
         reasons = _some([f"{count} {reason}" for reason, count in findings.left_out.items()]) or "none"
         findings.add("empty_dataset", f"no photo has a label (rows left out: {reasons}). Check its table and folder")
@@ -156,6 +206,8 @@ def _read_dataset(spec: DatasetSpec, tasks: Tasks, findings: Findings, split_tab
 
 def _fingerprint(record: Record) -> str:
     try:
+        if record.mask:
+            record.mask.fingerprint = sha256(record.mask.path)
         return sha256(record.path)
     except OSError:
         return ""

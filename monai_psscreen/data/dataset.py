@@ -1,7 +1,7 @@
 """Prepared photos with their labels, from a disk cache, and the loader that batches them."""
 
+import hashlib
 import logging
-import uuid
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,11 @@ from monai.data import Dataset
 from torch.utils.data import DataLoader, DistributedSampler
 from tqdm import tqdm
 
-from monai_psscreen._files import writing
 from monai_psscreen._threads import cores, map_in_threads
+from monai_psscreen.data._cache import read_entry, write_entry
 from monai_psscreen.errors import InputError, _some
 from monai_psscreen.transforms.dictionary import to_tensor
-from monai_psscreen.transforms.preparation import PREPARATION_VERSION, prepare_photo
+from monai_psscreen.transforms.preparation import PREPARATION_VERSION, PreparedPhoto, prepare_photo
 from monai_psscreen.transforms.reading import PhotoError
 
 __all__ = ["PhotoDataset", "photo_loader"]
@@ -59,36 +59,46 @@ class PhotoDataset(ThreadedDataset):
 
     def _transform(self, index: int) -> Any:
         item = self.data[index]
-        return self.transform({**item, "image": to_tensor(self._pixels(item))})
+        return self.transform({key: value for key, value in item.items() if key != "box"} | self._load(item))
 
     def labels(self) -> torch.Tensor:
         """Every item's transformed ``label`` (items, outputs), without reading a photo."""
         return torch.stack([self.transform(item)["label"] for item in self.data])
 
-    def _entry(self, item: dict[str, Any]) -> Path | None:
-        return self._cache and self._cache / item["fingerprint"][:2] / f"{item['fingerprint']}.rgb"
+    def _load(self, item: dict[str, Any]) -> dict[str, Any]:
+        return {"image": to_tensor(self._pixels(item))}
+
+    def _prepare(self, item: dict[str, Any]) -> PreparedPhoto:
+        return prepare_photo(item["image"], size=self._size, crop=self._crop, box=item.get("box"))
+
+    def _entry(self, item: dict[str, Any], kind: str = "rgb", *facts: object) -> Path | None:
+        """Where a photo's ``kind`` of array is cached. ``facts`` are all else that it depends on."""
+        if self._cache is None:
+            return None
+        name = item["fingerprint"]
+        if facts or "box" in item:
+            name = hashlib.sha256(ascii((name, item.get("box"), facts)).encode()).hexdigest()
+        return self._cache / name[:2] / f"{name}.{kind}"
+
+    @staticmethod
+    def _cached(entry: Path | None, shape: Sequence[int], prepare: Callable[[], np.ndarray]) -> np.ndarray:
+        values = read_entry(entry, shape)
+        if values is None:
+            values = prepare()
+            if entry:
+                write_entry(entry, values)
+        return values
 
     def _pixels(self, item: dict[str, Any]) -> np.ndarray:
-        entry = self._entry(item)
-        if entry:
-            try:
-                return np.fromfile(entry, np.uint8).reshape(*self._size, 3)
-            except (OSError, ValueError):
-                pass  # not cached yet, or cut short
         try:
-            pixels = prepare_photo(item["image"], size=self._size, crop=self._crop).pixels
+            return self._cached(self._entry(item), (*self._size, 3), lambda: self._prepare(item).pixels)
         except PhotoError as error:
             raise PhotoError(f"{item['image']}: {error}. Replace it, or name it under exclude:.") from error
-        if entry:
-            partial = entry.with_suffix(f".{uuid.uuid4().hex}.partial")  # two ranks may prepare the same photo
-            with writing(entry):
-                entry.parent.mkdir(parents=True, exist_ok=True)
-                try:
-                    partial.write_bytes(pixels.tobytes())
-                    partial.replace(entry)
-                finally:
-                    partial.unlink(missing_ok=True)
-        return pixels
+
+    def _in_own_order(self) -> list[dict[str, Any]]:
+        """Each rank starts at another place, and finds the rest done where the cache is shared."""
+        start = len(self.data) * dist.get_rank() // dist.get_world_size() if dist.is_initialized() else 0
+        return [*self.data[start:], *self.data[:start]]
 
     def fill_cache(self) -> None:
         """Prepare every photo that is not cached yet, so that unreadable ones stop a run at its start.
@@ -104,10 +114,8 @@ class PhotoDataset(ThreadedDataset):
                 return str(error)
             return None
 
-        # Each rank starts at another place, and finds the rest done where the cache is shared.
-        start = len(self.data) * dist.get_rank() // dist.get_world_size() if dist.is_initialized() else 0
-        items = [*self.data[start:], *self.data[:start]]
-        new = [item for item in items if (entry := self._entry(item)) and not entry.exists()]
+        distinct = {self._entry(item): item for item in self._in_own_order()}
+        new = [item for entry, item in distinct.items() if entry and not entry.exists()]
         quiet = None if logger.isEnabledFor(logging.INFO) else True
         results = tqdm(
             map_in_threads(fault, new), "Preparing photos", len(new), leave=False, unit="photo", disable=quiet

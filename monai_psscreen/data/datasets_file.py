@@ -18,12 +18,25 @@ from pydantic import (
     model_validator,
 )
 
-from monai_psscreen._text import fold_value
+from monai_psscreen._text import fold, fold_value
 from monai_psscreen.data.cells import CellReader
 from monai_psscreen.errors import InputError, _explain
+from monai_psscreen.structures import BACKGROUND, CUP_TO_DISC
 from monai_psscreen.tasks import DEFAULT_TASKS, Task, Tasks
+from monai_psscreen.transforms.masks import parse_value
 
-_RESERVED_NAMES = ("image", "status", "message", "dataset", "group", "patient", "referral")
+_RESERVED_NAMES = (
+    "image",
+    "status",
+    "message",
+    "dataset",
+    "group",
+    "patient",
+    "referral",
+    "mask",
+    "masks",
+    CUP_TO_DISC,
+)
 
 
 def _beside_file(text: Any, info: ValidationInfo) -> Any:
@@ -105,6 +118,44 @@ class LabelSpec(_Section):
         return CellReader(task, values=self.values, terms=self.terms)
 
 
+class MaskSpec(_Section):
+    folder: FilePath
+    values: dict[int, str]
+
+    @field_validator("values", mode="before")
+    @classmethod
+    def _by_number(cls, values: Any) -> Any:
+        if not isinstance(values, dict) or not all(isinstance(name, str) for name in values.values()):
+            raise ValueError("expected each value's structure, as in {255: background, 128: rim, 0: cup}")
+        names = {parse_value(fold_value(value)): fold(name) for value, name in values.items()}
+        if len(names) < len(values):
+            raise ValueError("a value is given twice")
+        if odd := [name for name in names.values() if not re.fullmatch(r"\w[\w -]*", name)]:
+            raise ValueError(f"{odd[0]!r} cannot name a structure. Use letters, digits, spaces and hyphens")
+        if BACKGROUND not in names.values() or not 0 < len(set(names.values()) - {BACKGROUND, "unknown"}) < 255:
+            raise ValueError(f"name one value {BACKGROUND}, and at least one after a structure")
+        return names
+
+    @property
+    def structures(self) -> dict[str, int]:
+        """The background and then each structure, with the first value that stands for it."""
+        names = dict.fromkeys([BACKGROUND, *(name for name in self.values.values() if name != "unknown")])
+        first = {name: value for value, name in reversed(self.values.items())}
+        return {name: first[name] for name in names}
+
+
+class BoxSpec(_Section):
+    columns: Annotated[list[str], Field(min_length=4, max_length=4)] | None = None
+    folder: FilePath | None = None
+    wanted: int | None = Field(None, alias="class", ge=0)
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.columns is None) == (self.folder is None):
+            raise ValueError("give either columns: [left, top, right, bottom] or folder:, for YOLO's text files")
+        return self
+
+
 class DatasetSpec(_Section):
     name: str
     images: FilePath | None = None
@@ -116,7 +167,10 @@ class DatasetSpec(_Section):
     patient: str | None = None
     labels: dict[str, LabelSpec] = {}
     split: str | None = None
+    masks: MaskSpec | None = None
+    boxes: BoxSpec | None = None
     group: str = "meta"
+    site: str | None = None
     subgroups: Names = []
     exclude: Annotated[list[str] | dict[str, Names], BeforeValidator(_listed)] = []
     missing_images: Literal["error", "skip"] = "error"
@@ -128,6 +182,8 @@ class DatasetSpec(_Section):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
+        if self.boxes and self.boxes.columns and len(self.image) > 1:
+            raise ValueError(f"{self.name}: a row has one box but several photos. Give boxes: a folder: instead")
         if self.layout:
             if not (self.root or (self.images and self.table)):
                 raise ValueError(f"{self.name}: layout: needs root:, the folder that the download was unpacked to")
@@ -156,6 +212,10 @@ class DatasetsFile(_Section):
     def faults(self, tasks: Tasks) -> list[str]:
         names = [dataset.name for dataset in self.datasets]
         faults = [f"two datasets are called {name}; rename one" for name in set(names) if names.count(name) > 1]
+        named = {dataset.name: sorted(dataset.masks.structures) for dataset in self.datasets if dataset.masks}
+        if len(set(map(tuple, named.values()))) > 1:  # one's background would hold the other's structure
+            listed = "; ".join(f"{name} has {', '.join(structures)}" for name, structures in named.items())
+            faults.append(f"masks: must name the same structures in every dataset, but {listed}")
         for name in self.tasks:
             if name in _RESERVED_NAMES or "_probability" in name or not re.fullmatch(r"\w[\w -]*", name):
                 faults.append(f"tasks: {name!r} cannot name a column of the results; choose another name")

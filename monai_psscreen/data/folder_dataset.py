@@ -1,7 +1,7 @@
 """Photos to screen. One that cannot be read becomes an item with a reason, and stops nothing."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,9 @@ import torch
 
 from monai_psscreen.data.dataset import ThreadedDataset
 from monai_psscreen.store import StoredModel
-from monai_psscreen.transforms.preparation import prepare_photo
+from monai_psscreen.structures import cup_to_disc_ratio, has_cup_and_disc
+from monai_psscreen.transforms.masks import mask_on_original
+from monai_psscreen.transforms.preparation import Region, prepare_photo
 from monai_psscreen.transforms.quality import doubt
 from monai_psscreen.transforms.reading import PhotoError, PhotoSource
 
@@ -33,6 +35,11 @@ class Outcome:
     thumbnail: str = ""
     logits: Any = None
     attention: Any = None
+    geometry: Any = None
+    cup_to_disc: float | None = None
+
+    def warn(self, message: str) -> None:
+        self.message = self.message or message
 
 
 def file_stamp(path: Path) -> str:
@@ -50,13 +57,29 @@ def jpeg_uri(pixels: np.ndarray, *, quality: int = 75) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(encoded.tobytes()).decode()}"
 
 
-def examine(name: str, source: PhotoSource, model: StoredModel) -> tuple[Outcome, np.ndarray | None]:
+def examine(
+    name: str, source: PhotoSource, model: StoredModel, box: Region | None = None
+) -> tuple[Outcome, np.ndarray | None]:
     """Prepare a photo as the model was trained, and judge whether its scores can be trusted."""
     try:
-        photo = prepare_photo(source, size=model.image_size, crop=model.crop)
+        photo = prepare_photo(source, size=model.image_size, crop=model.crop, box=box)
     except PhotoError as error:
         return Outcome(name=name, status=UNREADABLE, message=str(error)), None
-    return Outcome(name=name, message=doubt(photo)), photo.pixels
+    message = doubt(photo, whole_eye=model._info.family == "psscreen" and box is None)
+    return Outcome(name=name, message=message, geometry=photo.geometry), photo.pixels
+
+
+def segment(outcome: Outcome, structures: Iterable[str]) -> np.ndarray:
+    """Turn a scored photo's maps into its mask, at the original size, and measure that."""
+    classes = mask_on_original(outcome.attention, outcome.geometry)
+    outcome.attention = None
+    if has_cup_and_disc(structures):
+        ratio = cup_to_disc_ratio(classes, structures)
+        if ratio is None:
+            outcome.warn("no optic disc was found")
+        else:
+            outcome.cup_to_disc = round(ratio, 4)
+    return classes
 
 
 def collate_readable(items: Sequence[tuple[Outcome, np.ndarray | None]]) -> dict[str, Any]:
@@ -81,11 +104,14 @@ class FolderDataset(ThreadedDataset):
         self._folder = Path(folder)
         self._model = model
         self._thumbnails = thumbnails
+        self._boxes: Mapping[str, Region | None] = {}
 
     def _transform(self, index: int) -> tuple[Outcome, np.ndarray | None]:
         name = str(self.data[index])
         stamp = file_stamp(self._folder / name)
-        outcome, pixels = examine(name, self._folder / name, self._model)
+        outcome, pixels = examine(name, self._folder / name, self._model, self._boxes.get(name))
+        if self._boxes and not self._boxes.get(name):
+            outcome.warn("no box, so the whole photo was scored")
         outcome.stamp = stamp
         if self._thumbnails and pixels is not None:
             zoom = _THUMBNAIL_SIDE / max(pixels.shape)

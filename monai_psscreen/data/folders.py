@@ -3,7 +3,7 @@
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from monai_psscreen._text import fold, fold_identifier
@@ -59,6 +59,7 @@ class PhotoIndex:
     def __init__(self, folder: Path, names: list[str]) -> None:
         self.folder = folder
         self.names = names
+        self.other_files = 0
         self._prefix = fold(Path(os.path.normpath(folder.absolute())).as_posix())
         self._by_stem: dict[str, list[str]] = defaultdict(list)
         self._by_folder_and_stem: dict[str, list[str]] = defaultdict(list)
@@ -69,8 +70,14 @@ class PhotoIndex:
             self._by_folder_and_stem[f"{parent}/{stem}"].append(name)
 
     @classmethod
-    def of_folder(cls, folder: Path) -> "PhotoIndex":
-        return cls(folder, [name for name in walk(folder) if is_photo(folder / name)])
+    def of_folder(cls, folder: Path, *, without: Sequence[Path] = ()) -> "PhotoIndex":
+        """``without`` names subfolders that hold no photos of their own, such as one of masks."""
+        top = folder.resolve()
+        inside = [path.resolve().relative_to(top) for path in without if top in path.resolve().parents]
+        files = [name for name in walk(folder) if not name.startswith(tuple(f"{path.as_posix()}/" for path in inside))]
+        index = cls(folder, [name for name in files if is_photo(folder / name)])
+        index.other_files = len(files) - len(index.names)
+        return index
 
     def find(self, cell: str, *, beside: Path | None = None) -> list[str]:
         """The photos that a cell may mean. ``./a.jpg`` means only the one at the top of the folder.

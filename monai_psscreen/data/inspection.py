@@ -8,9 +8,11 @@ from tqdm import tqdm
 from monai_psscreen._threads import map_in_threads
 from monai_psscreen.data.collection import disagreements
 from monai_psscreen.data.duplicates import HASH_BYTES, perceptual_hash, similar_pairs
+from monai_psscreen.data.masks import mask_problems
 from monai_psscreen.data.records import Problem, Record
 from monai_psscreen.data.splits import linked_groups
 from monai_psscreen.errors import _some
+from monai_psscreen.transforms.preparation import prepare_photo
 from monai_psscreen.transforms.reading import PhotoError, read_reduced
 
 
@@ -32,6 +34,9 @@ def inspect_photos(records: Sequence[Record]) -> Iterator[Problem]:
             hashes[len(readable)] = result
             readable.append(record)
 
+    yield from mask_problems(readable)
+    yield from filter(None, map_in_threads(_box_problem, [record for record in readable if record.box]))
+
     distinct, which = np.unique(hashes[: len(readable)], axis=0, return_inverse=True)
     pairs = [(index, pair) for pair in set(similar_pairs(distinct)) for index in pair]
     family = {index: group[0] for group in linked_groups(len(distinct), pairs) for index in group}
@@ -45,6 +50,14 @@ def _hash(record: Record) -> np.ndarray | str:
         return perceptual_hash(read_reduced(record.path, min_side=256)[0])
     except PhotoError as error:
         return str(error)
+
+
+def _box_problem(record: Record) -> Problem | None:
+    try:
+        prepare_photo(record.path, size=32, box=record.box)
+    except PhotoError as error:
+        return Problem(kind="bad_box", message=f"{record}: {error}. Correct the box.", images=(record.name,))
+    return None
 
 
 def _duplicate(group: list[Record]) -> Problem:

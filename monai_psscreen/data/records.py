@@ -1,11 +1,30 @@
 """What the datasets file turns into: one record per photo, and the problems found on the way."""
 
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
+from monai_psscreen.errors import _some
 from monai_psscreen.tasks import Label
+from monai_psscreen.transforms.masks import read_mask
+from monai_psscreen.transforms.preparation import Region
 
 __all__ = ["Problem", "Record"]
+
+
+@dataclass(slots=True)
+class MaskFile:
+    """A photo's mask, and the structure that each of its values stands for."""
+
+    path: Path
+    values: Mapping[int, str]
+    fingerprint: str = ""
+
+    def read(self, structures: Sequence[str], size: tuple[int, int]) -> np.ndarray:
+        return read_mask(self.path, self.values, structures, size=size)
 
 
 @dataclass(kw_only=True, slots=True)
@@ -18,6 +37,7 @@ class Record:
         labels: the possible classes of each task that the dataset gives for it; implied labels are not added.
         split: train, valid or test.
         fingerprint: SHA-256 of the file.
+        box: the part of the photo to use.
     """
 
     dataset: str
@@ -28,6 +48,8 @@ class Record:
     split: str = ""
     subgroups: dict[str, str] = field(default_factory=dict)
     fingerprint: str = ""
+    mask: MaskFile | None = None
+    box: Region | None = None
 
     @property
     def unit(self) -> tuple[str, str]:
@@ -46,3 +68,24 @@ class Problem:
     message: str
     images: tuple[str, ...] = ()
     is_error: bool = True
+
+
+@dataclass
+class Findings:
+    """What reading gives besides records. Rows with the same fault share one message."""
+
+    left_out: Counter[str] = field(default_factory=Counter)
+    _faults: dict[tuple[str, str, bool], list[tuple[str, str]]] = field(default_factory=lambda: defaultdict(list))
+
+    def add(self, kind: str, message: str, where: str = "", image: str = "", *, is_error: bool = True) -> None:
+        self._faults[kind, message, is_error].append((where, image))
+
+    def problems(self) -> Iterator[Problem]:
+        for (kind, message, is_error), cases in self._faults.items():
+            places = list(dict.fromkeys(where for where, _ in cases if where))
+            yield Problem(
+                kind=kind,
+                message=f"{message}. See {_some(places, most=10, separator='; ')}." if places else f"{message}.",
+                images=tuple(image for _, image in cases if image),
+                is_error=is_error,
+            )

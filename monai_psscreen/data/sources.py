@@ -3,15 +3,16 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
 
 from monai_psscreen._text import fold, fold_identifier, fold_value
+from monai_psscreen.data.attachments import Attachments
 from monai_psscreen.data.cells import read_split, split_terms
 from monai_psscreen.data.datasets_file import DatasetSpec
-from monai_psscreen.data.folders import PhotoIndex, walk
-from monai_psscreen.data.records import Problem, Record
+from monai_psscreen.data.folders import PhotoIndex
+from monai_psscreen.data.records import Findings, Record
 from monai_psscreen.data.tables import WORKBOOK_SUFFIXES, Row, Table, read_table
 from monai_psscreen.errors import InputError, _some
 from monai_psscreen.tasks import NORMAL, Label, Tasks
@@ -29,27 +30,6 @@ class Source:
     table: Table | None = None
 
 
-@dataclass
-class Findings:
-    """What reading gives besides records. Rows with the same fault share one message."""
-
-    left_out: Counter[str] = field(default_factory=Counter)
-    _faults: dict[tuple[str, str, bool], list[tuple[str, str]]] = field(default_factory=lambda: defaultdict(list))
-
-    def add(self, kind: str, message: str, where: str = "", image: str = "", *, is_error: bool = True) -> None:
-        self._faults[kind, message, is_error].append((where, image))
-
-    def problems(self) -> Iterator[Problem]:
-        for (kind, message, is_error), cases in self._faults.items():
-            places = list(dict.fromkeys(where for where, _ in cases if where))
-            yield Problem(
-                kind=kind,
-                message=f"{message}. See {_some(places, most=10, separator='; ')}." if places else f"{message}.",
-                images=tuple(image for _, image in cases if image),
-                is_error=is_error,
-            )
-
-
 class SourceReader:
     """Turn a source into records. Faults go to ``findings``; one that leaves nothing to read raises InputError."""
 
@@ -58,14 +38,15 @@ class SourceReader:
         self.tasks = tasks
         self.findings = findings
         self.folder = Path(spec.images or "")
-        self.index = PhotoIndex.of_folder(self.folder)
+        self.index = PhotoIndex.of_folder(self.folder, without=Attachments.folders(spec))
+        self.attachments = Attachments(spec, self.index.names, findings)
         self.readers = {name: label.reader(tasks[name]) for name, label in spec.labels.items()}
         self.read_cell = {name: cache(reader) for name, reader in self.readers.items()}
         self.fixed_split = read_split(spec.split or "")
         by_column = spec.exclude if isinstance(spec.exclude, dict) else {}
         self.excluded_values = {column: set(map(fold_value, values)) for column, values in by_column.items()}
-        self.excluded_names = [] if by_column else list(spec.exclude)
-        self.unused_excludes = {cell for cell in self.excluded_names if not self.index.find(cell)}
+        self.excluded_names = {} if by_column else {cell: self.index.find(cell) for cell in spec.exclude}
+        self.unused_excludes = {cell for cell, found in self.excluded_names.items() if not found}
         self.unused_excludes |= {
             f"{column}: {value}" for column, values in self.excluded_values.items() for value in values
         }
@@ -73,6 +54,7 @@ class SourceReader:
 
         used = [column for label in spec.labels.values() for column in label.column] + spec.subgroups + list(by_column)
         used += [column for column in (spec.patient, None if self.fixed_split else spec.split) if column]
+        used += self.attachments.columns
         groups = {fold(group): group for group in spec.from_name.groupindex} if spec.from_name else {}
         self.name_columns = {column: groups[fold(column)] for column in used if fold(column) in groups}
         self.folder_columns = [column for column in used if fold(column) == FOLDER and column not in self.name_columns]
@@ -97,7 +79,7 @@ class SourceReader:
             raise InputError(f"the photo folder {self.folder} holds no photos.")
 
     def records(self) -> list[Record]:
-        excluded = {name for cell in self.excluded_names for name in self.index.find(cell)}
+        excluded = {name for found in self.excluded_names.values() for name in found}
         unlisted = set(self.index.names)
         records = []
         for row, eye, cell, where in self._entries():
@@ -113,6 +95,7 @@ class SourceReader:
                     records.append(self._record(found[0], cells, eye, where))
         for entry in sorted(self.unused_excludes):
             self.findings.add("unused_exclude", "exclude: matches nothing", entry, is_error=False)
+        self.attachments.review(records)
         self._review_columns()
         self._review_files(unlisted)
         return records
@@ -193,6 +176,7 @@ class SourceReader:
             if not record.split:
                 message = f"{spec.split} is {cells[spec.split]!r}: expected train, valid or test"
                 self.findings.add("bad_split", message, where, name)
+        self.attachments.attach(record, cells, where)
         return record
 
     def _labels(self, name: str, cells: dict[str, str], eye: int, where: str) -> dict[str, Label]:
@@ -234,15 +218,17 @@ class SourceReader:
             if reader.terms:
                 siblings = [other for name, other in self.readers.items() if columns[name] == columns[task]]
                 known = {term for other in siblings for term in (*other.terms, *other.values)}
-                terms = Counter(term for cell in self.seen[task].elements() for term in split_terms(cell))
+                terms: Counter[str] = Counter()
+                for cell, count in self.seen[task].items():
+                    terms.update(dict.fromkeys(split_terms(cell), count))
                 if others := [f"{term!r} ({count})" for term, count in terms.most_common() if term not in known]:
                     message = f"{column}: no task declares {_some(others, most=40)}. They count as negative"
                     self.findings.add("unmatched_term", f"{message}; add any that should not to terms:", is_error=False)
 
     def _review_files(self, unlisted: set[str]) -> None:
         if self.table is None:
-            if others := sum(1 for _ in walk(self.folder)) - len(self.index.names):
-                self.findings.left_out["file that is not a photo"] += others
+            if self.index.other_files:
+                self.findings.left_out["file that is not a photo"] += self.index.other_files
             return
         for number, line in self.table.inner_lines:
             fields = re.split("[,;\t|]", line)

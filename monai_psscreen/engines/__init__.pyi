@@ -1,5 +1,6 @@
 from .evaluation_plan import EvaluationPlan as EvaluationPlan
 from .evaluator import ScreeningEvaluator as ScreeningEvaluator
+from .gcnet_plan import GCNetPlan as GCNetPlan
 from .inferer import PhotoInferer as PhotoInferer
 from .process import finalize as finalize
 from .process import initialize as initialize

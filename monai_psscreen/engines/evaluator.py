@@ -1,15 +1,16 @@
 """The evaluator for labelled photos, in training and after it."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from ignite.engine import Events
 from monai.engines import SupervisedEvaluator
 
+from monai_psscreen._threads import map_in_threads
 from monai_psscreen.data import Collection
 from monai_psscreen.decisions import Decisions
 from monai_psscreen.engines.inferer import PhotoInferer, place
@@ -17,7 +18,9 @@ from monai_psscreen.engines.process import from_all, tune_for
 from monai_psscreen.errors import InputError
 from monai_psscreen.metrics.scores import Scores
 from monai_psscreen.metrics.summary import format_summary, summarize
+from monai_psscreen.structures import overlaps, regions
 from monai_psscreen.tasks import Tasks
+from monai_psscreen.transforms.masks import mask_on_original
 
 __all__ = ["ScreeningEvaluator"]
 
@@ -34,6 +37,8 @@ class ScreeningEvaluator(SupervisedEvaluator):
         val_data_loader: yields ``image`` and ``index`` for the items of ``collection.items(split)``.
         tasks: the network's tasks.
         decisions: a stored model's thresholds and calibration.
+        structures: those that the network segments. They are scored against each mask, at the mask's own size.
+        fill_cache: fill the dataset's cache first.
     """
 
     def __init__(
@@ -46,6 +51,8 @@ class ScreeningEvaluator(SupervisedEvaluator):
         split: str,
         tasks: Tasks,
         decisions: Decisions | None = None,
+        structures: Iterable[str] = (),
+        fill_cache: bool = False,
         inferer: PhotoInferer | None = None,
         val_handlers: Sequence[Any] | None = None,
     ) -> None:
@@ -62,6 +69,9 @@ class ScreeningEvaluator(SupervisedEvaluator):
         self._groups = collection.groups
         self._tasks = tasks
         self._decisions = decisions or Decisions()
+        self._fill_cache = fill_cache
+        self._structures = list(structures)
+        self._overlaps: dict[int, dict[str, tuple[float, float]]] = {}
         self._batches: list[tuple[torch.Tensor, torch.Tensor]] = []
         self.add_event_handler(Events.STARTED, lambda: tune_for(device))
         self.add_event_handler(Events.ITERATION_COMPLETED, self._collect)
@@ -71,7 +81,25 @@ class ScreeningEvaluator(SupervisedEvaluator):
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
         self._batches.clear()
         if self._records:
+            if self._fill_cache:
+                cast(Any, self.data_loader).dataset.fill_cache()
             super().run(global_epoch)
+
+    def _iteration(self, engine: Any, batchdata: dict[str, Any]) -> dict[str, Any]:
+        if not self._structures:
+            return super()._iteration(engine, batchdata)
+        with self.mode(self.network):
+            images = batchdata["image"].to(self.state.device, non_blocking=True)
+            logits, maps = engine.inferer(images, engine.network.forward_with_attention)
+        masked = [pair for pair in zip(batchdata["index"].tolist(), maps, strict=True) if self._records[pair[0]].mask]
+        self._overlaps |= map_in_threads(lambda pair: (pair[0], self._overlap(*pair)), masked)
+        return {"pred": logits}
+
+    def _overlap(self, index: int, probabilities: torch.Tensor) -> dict[str, tuple[float, float]]:
+        dataset, mask = cast(Any, self.data_loader).dataset, cast(Any, self._records[index].mask)
+        geometry = dataset._prepare(dataset.data[index]).geometry
+        predicted = mask_on_original(probabilities.cpu().numpy(), geometry)
+        return overlaps(predicted, mask.read(self._structures, geometry.original_size), self._structures)
 
     def _collect(self) -> None:
         self._batches.append((self.state.batch["index"].clone(), self.state.output["pred"].float()))
@@ -96,6 +124,10 @@ class ScreeningEvaluator(SupervisedEvaluator):
             patients=[record.unit[1] for record in records],
             subgroups={column: [record.subgroups.get(column) for record in records] for column in columns},
         )
+        if found := {index: values for part in from_all(self._overlaps) for index, values in part.items()}:
+            for name in regions(self._structures):
+                scores.overlaps[name] = np.full((len(records), 2), np.nan)
+                scores.overlaps[name][list(found)] = [values[name] for values in found.values()]
         overall = summarize(replace(scores, groups=dict.fromkeys(self._groups, "all")))["groups"].get("all", {})
         self.state.logits, self.state.scores = logits, scores
         self.state.metric_details = summarize(scores)

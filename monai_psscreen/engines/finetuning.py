@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from monai_psscreen.errors import InputError
-from monai_psscreen.networks import PerTaskNet, PSScreenNet, embed_descriptions
+from monai_psscreen.networks import PerTaskNet, PSScreenNet, RobustNet, embed_descriptions
 from monai_psscreen.settings import TrainingSettings
 from monai_psscreen.store import StoredModel
 from monai_psscreen.tasks import Tasks
@@ -27,9 +27,10 @@ def merged_tasks(kept: Tasks, labelled: Tasks) -> Tasks:
 
 
 def output_arguments(network_class: type, tasks: Tasks) -> dict[str, Any]:
-    if issubclass(network_class, PerTaskNet):
-        return {"task_outputs": [task.num_outputs for task in tasks.values()]}
-    return {"num_outputs": tasks.num_outputs}
+    by_task = {"task_outputs": [task.num_outputs for task in tasks.values()]}
+    if issubclass(network_class, RobustNet):
+        return by_task | {"normal_output": tasks.normal_output, "disease_outputs": tasks.disease_outputs}
+    return by_task if issubclass(network_class, PerTaskNet) else {"num_outputs": tasks.num_outputs}
 
 
 def extend_network(model: StoredModel, tasks: Tasks, *, name: str, settings: TrainingSettings) -> Any:
@@ -47,7 +48,9 @@ def extend_network(model: StoredModel, tasks: Tasks, *, name: str, settings: Tra
     if isinstance(old, PSScreenNet):
         # The model's embeddings may come from another encoder, even an unpublished one. The new tasks' embeddings
         # therefore get columns of their own, and with them their own part of the text projection.
-        added = embed_descriptions(tasks.descriptions[kept:], text_encoder=settings.text_encoder)
+        added = embed_descriptions(
+            tasks.descriptions[kept:], text_encoder=settings.text_encoder, centred=settings.text_embeddings == "centred"
+        )
         weights["decoupling.text_embeddings"] = embeddings = torch.block_diag(old.decoupling.text_embeddings, added)
         arguments["text_width"] = embeddings.shape[1]
     elif isinstance(old, PerTaskNet):  # a new task needs a whole new backbone

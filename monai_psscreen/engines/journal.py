@@ -70,7 +70,7 @@ class Journal:
 
 
 def _encode(outcome: Outcome) -> dict[str, Any]:
-    content = {name: getattr(outcome, name) for name in outcome.__slots__}  # type: ignore[attr-defined]
+    content = {name: getattr(outcome, name) for name in outcome.__slots__ if name != "geometry"}  # type: ignore[attr-defined]
     if outcome.logits is not None:
         content["logits"] = outcome.logits.tolist()
     if outcome.attention is not None:

@@ -14,18 +14,24 @@ import torch.distributed as dist
 from ignite.engine import Events
 from monai.engines import SupervisedEvaluator
 
+from monai_psscreen._threads import map_in_threads
 from monai_psscreen.data import FolderDataset, photo_loader
-from monai_psscreen.data.folder_dataset import OK, Outcome, collate_readable, file_stamp
+from monai_psscreen.data.boxes import boxes_from_folder, boxes_from_table
+from monai_psscreen.data.folder_dataset import OK, Outcome, collate_readable, file_stamp, segment
 from monai_psscreen.data.folders import PhotoIndex, is_photo, walk
 from monai_psscreen.data.patients import patients_from_names, patients_from_table
+from monai_psscreen.data.tables import read_table
 from monai_psscreen.decisions import Decisions
 from monai_psscreen.engines.inferer import PhotoInferer, place
 from monai_psscreen.engines.journal import Journal
+from monai_psscreen.engines.mask_files import MASKS, name_masks
 from monai_psscreen.engines.process import from_all, from_main, is_main, tune_for
 from monai_psscreen.engines.runtimes import fold_batch_norms, load_runtime
 from monai_psscreen.errors import InputError
 from monai_psscreen.settings import InferenceSettings
 from monai_psscreen.store import StoredModel
+from monai_psscreen.transforms.masks import is_predicted_mask, write_mask
+from monai_psscreen.transforms.preparation import Region
 
 __all__ = ["FolderEvaluator", "ScreeningPlan"]
 
@@ -40,6 +46,9 @@ def list_files(folder: Path, *, output_dir: Path | None = None) -> list[str]:
     if output_dir is not None and output_dir.resolve().is_relative_to(folder.resolve()):
         within = output_dir.resolve().relative_to(folder.resolve())
         own = {(within / name).as_posix() for name in (PREDICTIONS, PATIENTS, REPORT)}
+        own |= {
+            name for name in names if Path(name).is_relative_to(within / MASKS) and is_predicted_mask(folder / name)
+        }
         names = [
             name
             for name in names
@@ -81,6 +90,27 @@ class ScreeningPlan:
     def __init__(self, settings: InferenceSettings) -> None:
         self.settings = settings
         self.model = StoredModel(settings.bundle_root)
+        self._boxes: dict[str, Region | None] = {}
+        self._masks: dict[str, str] = {}
+
+    @cached_property
+    def _photos(self) -> PhotoIndex:
+        folder = self.settings.dataset_dir
+        return PhotoIndex(folder, [name for name in self._names if is_photo(folder / name)])
+
+    def _find_boxes(self) -> dict[str, Region | None]:
+        settings = self.settings
+        if settings.boxes is None:
+            if self.model._info.origin.get("boxes"):
+                logger.warning("The model was trained on boxes. Unless these photos are cropped alike, give --boxes.")
+            return {}
+        if settings.boxes.is_dir():
+            return boxes_from_folder(self._photos.names, settings.boxes, settings.box_class)
+        image, columns = settings.image_column[0], settings.box_columns
+        table = read_table(
+            settings.boxes, [image, *columns], sheet=settings.table_sheet, encoding=settings.table_encoding
+        )
+        return boxes_from_table(self._photos, table, image=image, columns=columns)
 
     @cached_property
     def _decisions(self) -> Decisions:
@@ -89,7 +119,13 @@ class ScreeningPlan:
     @cached_property
     def _journal(self) -> Journal:
         settings = self.settings
-        facts = self.model._info.weights_sha256, settings.dataset_dir.resolve(), settings.runtime, settings.report
+        facts = (
+            self.model._info.weights_sha256,
+            settings.dataset_dir.resolve(),
+            settings.runtime,
+            settings.report,
+            self._boxes,
+        )
         return Journal(settings.output_dir, hashlib.sha256(ascii(facts).encode()).hexdigest()[:12])
 
     def _find_patients(self, names: list[str]) -> dict[str, str] | None:
@@ -103,7 +139,7 @@ class ScreeningPlan:
         if settings.patient_table.resolve() == (settings.output_dir / PATIENTS).resolve():
             raise InputError(f"The results would replace {settings.patient_table}. Choose another --output_dir.")
         return patients_from_table(
-            PhotoIndex(settings.dataset_dir, [name for name in names if is_photo(settings.dataset_dir / name)]),
+            self._photos,
             settings.patient_table,
             images=settings.image_column,
             patient=settings.patient_column,
@@ -116,6 +152,9 @@ class ScreeningPlan:
         settings = self.settings
         rule = self._decisions.rule(self.model.tasks)
         self._names = list(map(str, chosen)) or list_files(settings.dataset_dir, output_dir=settings.output_dir)
+        self._boxes = self._find_boxes()
+        if self.model.structures:
+            self._masks = name_masks(self._names, settings.output_dir)
         self._patients = self._find_patients(self._names)
         if self._patients is not None:
             logger.info("Referring from: %s.", ", ".join(f"{task} {grade}" for task, grade in rule.items()))
@@ -124,7 +163,9 @@ class ScreeningPlan:
         done = {
             name
             for name, outcome in self._journal.read().items()
-            if outcome.status == OK and outcome.stamp == file_stamp(settings.dataset_dir / name)
+            if outcome.status == OK
+            and outcome.stamp == file_stamp(settings.dataset_dir / name)
+            and (name not in self._masks or (settings.output_dir / self._masks[name]).is_file())
         }
         remaining = [name for name in self._names if name not in done]
         if done:
@@ -164,7 +205,9 @@ class FolderEvaluator(SupervisedEvaluator):
         settings = self._plan.settings
         self.network = screening_network(self._plan.model, runtime=settings.runtime, device=settings.device)
         remaining = from_main(self._plan._open(self._dataset.data) if is_main() else None)
+        self._plan._boxes, self._plan._masks = from_main((self._plan._boxes, self._plan._masks))
         dataset = copy.copy(self._dataset)
+        dataset._boxes = self._plan._boxes
         dataset.data = remaining[self.state.rank :: dist.get_world_size() if dist.is_initialized() else 1]
         if not dataset.data:
             self.fire_event(Events.COMPLETED)
@@ -183,8 +226,15 @@ class FolderEvaluator(SupervisedEvaluator):
 
     def _iteration(self, engine: Any, batchdata: dict[str, Any]) -> dict[str, Any]:
         outcomes = score(batchdata, self.network, engine.inferer, self.state.device)
+        if self._plan._masks:
+            list(map_in_threads(self._write_mask, [outcome for outcome in outcomes if outcome.status == OK]))
         if not self._plan.settings.report:
             for outcome in outcomes:
                 outcome.attention = None
         self._plan._journal.append(outcomes)
         return {"outcomes": outcomes}
+
+    def _write_mask(self, outcome: Outcome) -> None:
+        plan, structures = self._plan, self._plan.model.structures
+        path = plan.settings.output_dir / plan._masks[outcome.name]
+        write_mask(path, segment(outcome, structures), list(structures.values()))

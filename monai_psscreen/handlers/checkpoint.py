@@ -11,7 +11,8 @@ from monai_psscreen._files import atomic
 from monai_psscreen.engines import TrainingPlan
 from monai_psscreen.engines.process import from_main, is_main
 from monai_psscreen.errors import InputError
-from monai_psscreen.store import StoredModel, serialize
+from monai_psscreen.metrics.calibration import calibration_record, fit_decisions
+from monai_psscreen.store import ModelInfo, StoredModel, serialize
 
 __all__ = ["CheckpointHandler"]
 
@@ -23,8 +24,9 @@ _STATE_VERSION = 1
 class CheckpointHandler:
     """After each epoch, store the model if it is the best so far, and then the state that a run resumes from.
 
-    The best model has the highest validation mF among the epochs after the method's warm-up, or among all epochs
-    while there is no later one. Without a defined mF it is the latest. Attach this after the validation handler.
+    The best model has the highest validation mF, or what ``keep`` names, among the epochs after the method's warm-up,
+    or among all epochs while there is no later one. Without such a figure it is the latest. Attach this after the
+    validation handler.
     """
 
     def __init__(self, plan: TrainingPlan, *, validator: Engine) -> None:
@@ -74,24 +76,33 @@ class CheckpointHandler:
 
     def _keep_best(self, engine: Any) -> None:
         validation: Any = self._validator.state
-        score = validation.metrics.get("mF")
+        score = validation.metrics.get(self._plan.settings.keep)
         rank = [engine.method.warmed_up, engine.state.epoch if score is None else score]
         if self._best is not None and rank <= self._best["rank"]:
             return
         model = StoredModel(self._plan.settings.bundle_root)
         if not self._holds_this_run(model):
-            again = (
-                "" if self._best is None else f"_in_epoch_{engine.state.epoch}"
-            )  # put there while the run was stopped
+            # After the first time, it was put there while the run was stopped.
+            again = "" if self._best is None else f"_in_epoch_{engine.state.epoch}"
             model._copy_to(self._plan.run_folder / f"replaced{again}")
         facts = {
             "method": type(engine.method).__name__,
             "method_options": engine.method.options,
             "epoch": engine.state.epoch,
         }
-        model._save(engine.network, self._plan._describe(engine.network, **facts, validation=validation.metric_details))
-        self._best = {"rank": rank, "epoch": engine.state.epoch, "mF": score}
+        info = self._plan._describe(engine.network, **facts, validation=validation.metric_details)
+        model._save(engine.network, self._calibrated(info) if self._plan.settings.fit_thresholds else info)
+        self._best = {"rank": rank, "epoch": engine.state.epoch, "mF": validation.metrics.get("mF")}
         logger.info("Kept the model of epoch %d.", engine.state.epoch)
+
+    def _calibrated(self, info: ModelInfo) -> ModelInfo:
+        """As ``psscreen calibrate`` would leave it."""
+        state: Any = self._validator.state
+        if not self._plan.collection.split("valid"):
+            return info
+        decisions, _ = fit_decisions(state.logits, state.scores, self._plan.tasks, info, sensitivity=None)
+        origin = info.origin | {"calibration": calibration_record(state.scores, split="valid", sensitivity=None)}
+        return info.model_copy(update={**dict(decisions), "origin": origin})
 
     def _holds_this_run(self, model: StoredModel) -> bool:
         try:

@@ -14,6 +14,7 @@ from monai_psscreen.engines import TrainerEvents, TrainingPlan
 from monai_psscreen.engines.process import from_main, is_main
 from monai_psscreen.engines.runs import FINGERPRINTS, SETTINGS
 from monai_psscreen.errors import InputError
+from monai_psscreen.metrics.summary import summary_rows
 
 __all__ = ["RunFolderHandler", "TrainingLogHandler"]
 
@@ -147,10 +148,9 @@ class TrainingLogHandler:
     def _validation(self, trainer: Engine) -> None:
         state: Any = self._validator.state
         scalars = {f"validation/{name}": value for name, value in state.metrics.items()}
-        for dataset, by_task in state.metric_details.get("datasets", {}).items():
-            for task, metrics in by_task.items():
-                defined = {name: value for name, value in metrics.items() if name != "n" and value is not None}
-                scalars |= {f"validation_{name}/{dataset}/{task}": value for name, value in defined.items()}
+        for dataset, task, metrics in summary_rows(state.metric_details):
+            defined = {name: value for name, value in metrics.items() if name != "n" and value is not None}
+            scalars |= {f"validation_{name}/{dataset}/{task}": value for name, value in defined.items()}
         self._write(trainer, scalars)
 
     def _close(self) -> None:

@@ -17,7 +17,7 @@ from monai_psscreen.engines.process import is_main
 from monai_psscreen.engines.screening import PATIENTS, PREDICTIONS, REPORT
 from monai_psscreen.errors import InputError, _some
 from monai_psscreen.metrics.clinical import ClinicalMetrics
-from monai_psscreen.metrics.summary import nest
+from monai_psscreen.metrics.summary import nest, sample_sizes
 from monai_psscreen.reports.predictions import Predictions, Referral
 from monai_psscreen.reports.scores_table import SCORES, write_scores
 from monai_psscreen.reports.screening_page import ScreeningPage
@@ -38,15 +38,22 @@ def _remove_outdated(path: Path, mark: str) -> None:
             path.unlink()
 
 
-class EvaluationWriter:
-    """Write ``metrics.json``, ``scores.csv`` and ``report.html`` when a :class:`ScreeningEvaluator` completes."""
-
-    def __init__(self, plan: EvaluationPlan) -> None:
+class _Writer:
+    def __init__(self, plan: Any) -> None:
         self._plan = plan
 
     def attach(self, engine: Engine) -> None:
         if is_main():
             engine.add_event_handler(Events.COMPLETED, self._write)
+
+    def _write(self, engine: Any) -> None:
+        raise NotImplementedError
+
+
+class EvaluationWriter(_Writer):
+    """Write ``metrics.json``, ``scores.csv`` and ``report.html`` when a :class:`ScreeningEvaluator` completes."""
+
+    _plan: EvaluationPlan
 
     def _write(self, engine: Any) -> None:
         plan, settings, scores = self._plan, self._plan.settings, engine.state.scores
@@ -59,10 +66,8 @@ class EvaluationWriter:
             }
             for dataset, rows in scores.by_dataset().items()
         }
-        sizes = {(*key, "n"): size for key, size in metrics.sizes().items()}
-        content = (
-            nest(sizes | {key: estimate.value for key, estimate in estimates.items()}) | engine.state.metric_details
-        )
+        sizes = sample_sizes(scores) | {(*key, "n"): size for key, size in metrics.sizes().items()}
+        content = nest(sizes | {key: estimate.value for key, estimate in estimates.items()})
         content |= {
             "intervals": nest({key: estimate.interval for key, estimate in estimates.items()}),
             "counts": counts,
@@ -86,22 +91,23 @@ class EvaluationWriter:
         logger.info("Wrote the results to %s.", settings.output_dir)
 
 
-class ScreeningWriter:
+class ScreeningWriter(_Writer):
     """Write ``predictions.csv``, ``patients.csv`` and ``report.html`` when a :class:`FolderEvaluator` completes."""
 
-    def __init__(self, plan: ScreeningPlan) -> None:
-        self._plan = plan
+    _plan: ScreeningPlan
 
-    def attach(self, engine: Engine) -> None:
-        if is_main():
-            engine.add_event_handler(Events.COMPLETED, self._write)
-
-    def _write(self) -> None:
+    def _write(self, engine: Any) -> None:
         plan, folder = self._plan, self._plan.settings.output_dir
         outcomes = plan._journal.read()
         if lost := [name for name in plan._names if name not in outcomes]:
             raise InputError(f"{folder} has no rows for {_some(lost)}. All ranks must write to the same shared folder.")
-        predictions = Predictions([outcomes[name] for name in plan._names], plan.model.tasks, plan._decisions)
+        predictions = Predictions(
+            [outcomes[name] for name in plan._names],
+            plan.model.tasks,
+            plan._decisions,
+            structures=plan.model.structures,
+            masks=plan._masks,
+        )
         write_csv(folder / PREDICTIONS, predictions.header, predictions.rows())
 
         notes = []

@@ -10,7 +10,7 @@ from monai_psscreen.metrics.bootstrap import Estimate, bootstrap
 from monai_psscreen.metrics.referral import REFERRAL, referral_scores
 from monai_psscreen.metrics.scores import Scores, TaskScores
 from monai_psscreen.metrics.summary import Key, Statistics, paper_statistics
-from monai_psscreen.metrics.weighted import screening_metrics
+from monai_psscreen.metrics.weighted import classification_metrics, screening_metrics
 from monai_psscreen.tasks import Tasks
 
 MAX_SUBGROUPS = 30
@@ -74,6 +74,9 @@ class ClinicalMetrics:
         for key, binary, rows in self._cells():
             for metric, values in screening_metrics(binary, weights[:, rows], self.prevalence).items():
                 statistics[*key, metric] = values
+            if (task := self.scores.tasks.get(key[-1])) is not None:
+                for metric, values in classification_metrics(task.take(rows), weights[:, rows]).items():
+                    statistics[*key[:-3], "datasets", *key[-2:], metric] = values
         return statistics
 
 

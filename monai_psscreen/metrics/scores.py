@@ -39,13 +39,18 @@ class TaskScores(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Scores:
-    """Results by task, and for each photo its dataset, its patient (or else itself) and its subgroups."""
+    """Results by task, and for each photo its dataset, its patient (or else itself) and its subgroups.
+
+    Args:
+        overlaps: by structure, each photo's Dice and IoU (photos, 2); NaN where they are undefined.
+    """
 
     tasks: dict[str, TaskScores]
     datasets: np.ndarray
     patients: np.ndarray
     groups: Mapping[str, str]
     subgroups: dict[str, np.ndarray] = field(default_factory=dict)
+    overlaps: dict[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def from_logits(
@@ -81,6 +86,7 @@ class Scores:
             patients=self.patients[rows],
             groups=self.groups,
             subgroups={column: values[rows] for column, values in self.subgroups.items()},
+            overlaps={name: values[rows] for name, values in self.overlaps.items()},
         )
 
     def by_dataset(self) -> dict[str, np.ndarray]:

@@ -1,7 +1,7 @@
 """The PSScreen paper's metrics: F, QWK and AUC per dataset and task, and their means per group."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,16 @@ from numpy.typing import ArrayLike
 
 from monai_psscreen.decisions import Decisions
 from monai_psscreen.metrics.scores import Scores
-from monai_psscreen.metrics.weighted import defined_mean, paper_metrics
+from monai_psscreen.metrics.weighted import defined_mean, paper_metrics, ratio
 from monai_psscreen.tasks import DEFAULT_TASKS, Tasks
 
 __all__ = ["compute_screening_metrics"]
 
 Key = tuple[str, ...]
 Statistics = dict[Key, np.ndarray]
+
+MASKS = "masks"
+OVERLAP_METRICS = "Dice", "IoU"
 
 
 def compute_screening_metrics(
@@ -46,14 +49,20 @@ def compute_screening_metrics(
 
 def summarize(scores: Scores) -> dict[str, Any]:
     statistics = paper_statistics(scores, np.ones((1, len(scores.datasets))))
-    counts = {
-        ("datasets", dataset, name, "n"): int(task.known[rows].sum())
-        for dataset, rows in scores.by_dataset().items()
-        for name, task in scores.tasks.items()
-        if task.known[rows].any()
-    }
     figures = {key: as_figure(values[0]) for key, values in statistics.items()}
-    return {"groups": {}, "datasets": {}} | nest(counts | figures)
+    return {"groups": {}, "datasets": {}} | nest(sample_sizes(scores) | figures)
+
+
+def sample_sizes(scores: Scores) -> dict[Key, int]:
+    """How many photos each dataset has for each task and structure."""
+    counted: dict[Key, np.ndarray] = {(name,): task.known for name, task in scores.tasks.items()}
+    counted |= {(MASKS, name): np.isfinite(values[:, 0]) for name, values in scores.overlaps.items()}
+    return {
+        ("datasets", dataset, *key, "n"): int(flags[rows].sum())
+        for dataset, rows in scores.by_dataset().items()
+        for key, flags in counted.items()
+        if flags[rows].any()
+    }
 
 
 def paper_statistics(scores: Scores, weights: np.ndarray) -> Statistics:
@@ -66,6 +75,11 @@ def paper_statistics(scores: Scores, weights: np.ndarray) -> Statistics:
                 for metric, values in paper_metrics(task.take(known), weights[:, known]).items():
                     statistics["datasets", dataset, name, metric] = values
                     by_group["groups", scores.groups[dataset], f"m{metric}"][name].append(values)
+        for name, values in scores.overlaps.items():
+            if len(known := rows[np.isfinite(values[rows, 0])]):
+                for column, metric in enumerate(OVERLAP_METRICS):
+                    mean = ratio(weights[:, known] @ values[known, column], weights[:, known].sum(1))
+                    statistics["datasets", dataset, MASKS, name, metric] = mean
     for key, by_task in by_group.items():
         statistics[key] = defined_mean([defined_mean(values) for values in by_task.values()])
     return statistics
@@ -86,6 +100,13 @@ def nest(flat: Mapping[Any, Any]) -> dict[str, Any]:
     return nested
 
 
+def summary_rows(summary: Mapping[str, Any]) -> Iterator[tuple[str, str, Mapping[str, Any]]]:
+    """Each dataset's tasks and structures, with their figures."""
+    for dataset, by_task in summary.get("datasets", {}).items():
+        yield from ((dataset, task, metrics) for task, metrics in by_task.items() if task != MASKS)
+        yield from ((dataset, f"{name} mask", metrics) for name, metrics in by_task.get(MASKS, {}).items())
+
+
 def format_summary(summary: Mapping[str, Any]) -> list[str]:
     """Lines for a log."""
 
@@ -95,7 +116,6 @@ def format_summary(summary: Mapping[str, Any]) -> list[str]:
 
     lines = [
         f"{f'{dataset} / {task}':<44} n {metrics['n']:<6} {figures(metrics)}"
-        for dataset, by_task in summary["datasets"].items()
-        for task, metrics in by_task.items()
+        for dataset, task, metrics in summary_rows(summary)
     ]
     return lines + [f"group {group}: {figures(metrics)}" for group, metrics in summary["groups"].items()]

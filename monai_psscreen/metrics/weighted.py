@@ -39,6 +39,18 @@ def paper_metrics(task: TaskScores, weights: np.ndarray) -> dict[str, np.ndarray
     return {"F": f1 * defined, "QWK": kappa * defined, "AUC": defined_mean(areas)}
 
 
+def classification_metrics(task: TaskScores, weights: np.ndarray) -> dict[str, np.ndarray]:
+    """Accuracy, and precision and recall: of the positive class, or their mean over the grades that occur."""
+    counts = confusion(task, weights)
+    hits, true, decided = counts.diagonal(axis1=1, axis2=2), counts.sum(2), counts.sum(1)
+    counted = true + decided > 0 if hits.shape[1] > 2 else np.array([False, True])
+    metrics = {"accuracy": ratio(hits.sum(1), true.sum(1))} | {
+        name: defined_mean(np.where(counted, hits / np.maximum(totals, 1), np.nan), axis=1)
+        for name, totals in (("precision", decided), ("recall", true))
+    }
+    return {name: np.where((true > 0).sum(1) > 1, values, np.nan) for name, values in metrics.items()}
+
+
 def auc(binary: TaskScores, weights: np.ndarray) -> np.ndarray:
     score = binary.probabilities[:, 1]
     negatives, positives = (np.flatnonzero(binary.exact & binary.possible[:, side]) for side in (0, 1))

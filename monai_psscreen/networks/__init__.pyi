@@ -3,6 +3,12 @@ from .class_maps import ClassMapNet as ClassMapNet
 from .class_maps import PerTaskNet as PerTaskNet
 from .decoupling import TextGuidedDecoupling as TextGuidedDecoupling
 from .dsu import DSU as DSU
+from .gcnet import GCNet as GCNet
+from .gcnet_baselines import EncoderDecoderNet as EncoderDecoderNet
+from .gcnet_baselines import PixelShuffleNet as PixelShuffleNet
+from .gcnet_baselines import PooledNet as PooledNet
 from .graph import GraphNet as GraphNet
+from .probe import ProbeNet as ProbeNet
 from .psscreen import PSScreenNet as PSScreenNet
+from .robust import RobustNet as RobustNet
 from .text import embed_descriptions as embed_descriptions

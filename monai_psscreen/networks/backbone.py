@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Literal, cast
 
 import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
@@ -12,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from monai_psscreen.errors import InputError
 from monai_psscreen.networks.dsu import DSU
 from monai_psscreen.networks.pretrained import create_classifier
-from monai_psscreen.networks.stages import cut_into_stages
+from monai_psscreen.networks.stages import NoClassToken, cut_into_stages
 
 __all__ = ["Backbone"]
 
@@ -21,15 +22,13 @@ class Backbone(nn.Module):
     """Turn RGB in 0..1 into the last feature map (batch, channels, height, width).
 
     Args:
-        name: a timm model with stages, a timm vision transformer, or ``vmamba_tiny``.
+        name: a timm model with stages, a timm vision transformer, ``vmamba_tiny``, ``retfound``, or
+            ``facebook/dinov2-small``, ``-base`` or ``-large``.
         pretrained: false for random weights, true for timm's, or a file of weights.
         normalize: apply ImageNet's mean and deviation first. PSScreen does not.
-        stages: keep only this many stages, for a finer and cheaper map.
+        stages: keep only this many stages, for a finer and cheaper map. A transformer's stages are its blocks.
         image_size: height and width. Transformers are built for one size.
     """
-
-    mean: torch.Tensor
-    std: torch.Tensor
 
     def __init__(
         self,
@@ -42,30 +41,38 @@ class Backbone(nn.Module):
     ) -> None:
         super().__init__()
         size = image_size[0], image_size[1]
-        cut = cut_into_stages(create_classifier(name, pretrained=pretrained, size=size), size)
+        cut = cut_into_stages(create_classifier(name, pretrained=pretrained, size=size), size, stages)
         if cut is None:
             raise InputError(f"backbone: {name} cannot be cut into stages at {size[1]} x {size[0]}. Choose another.")
         body = cut.body[:stages]
         self.parts = nn.ModuleList(cut.stem + body)
-        self.finish = cut.finish or nn.Identity()
+        self.finish = cut.finish or NoClassToken()
         self.stem_parts = len(cut.stem)
-        self.out_channels = cut.channels[len(body) - 1]
+        self.channels = cut.channels[: len(body)]
+        self.out_channels = self.channels[-1]
+        self.summary_width = self.out_channels + cast(int, self.finish.class_width)
         self.dsu = DSU()
         self.frozen_parts = 0
         self.checkpointing = False
-        mean, std = (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD) if normalize else ((0.0,) * 3, (1.0,) * 3)
-        self.register_buffer("mean", torch.tensor(mean).view(1, 3, 1, 1), persistent=False)
-        self.register_buffer("std", torch.tensor(std).view(1, 3, 1, 1), persistent=False)
+        self.normalize = _Normalize() if normalize else nn.Identity()
+        self.dsu_points = [True] * self.stem_parts
+        self.dsu_points += [stage % cut.spacing == 0 or stage == len(body) for stage in range(1, len(body) + 1)]
 
-    def freeze(self, stages: int) -> None:
+    def freeze(self, stages: int | Literal["all"]) -> None:
         """Stop training the stem and the first stages, with their batch-norm statistics. -1 is all but the last."""
         available = len(self.parts) - self.stem_parts
+        stages = available if stages == "all" else stages
         if abs(stages) > available:
             raise InputError(f"frozen_stages: the backbone has {available} stages, got {stages}.")
         self.frozen_parts = len(self.parts) + stages if stages < 0 else self.stem_parts + stages if stages else 0
         for index, part in enumerate(self.parts):
             part.requires_grad_(index >= self.frozen_parts)
+        self.finish.requires_grad_(self.frozen_parts < len(self.parts))
         self.train(self.training)
+
+    def frozen(self) -> nn.Module:
+        """The frozen parts alone. ``forward`` also takes their output, and then goes on from there."""
+        return nn.Sequential(self.normalize, *self.parts[: self.frozen_parts])
 
     def train(self, mode: bool = True) -> "Backbone":
         super().train(mode)
@@ -74,24 +81,45 @@ class Backbone(nn.Module):
         return self
 
     def forward(self, image: torch.Tensor, perturb: bool = False) -> torch.Tensor:
-        x = (image - self.mean) / self.std
+        return self.forward_with_token(image, perturb)[0]
+
+    def forward_with_token(self, image: torch.Tensor, perturb: bool = False) -> tuple[torch.Tensor, torch.Tensor]:
+        """Also return a transformer's class token (batch, channels). Other backbones give it no channels."""
+        done = 0 if image.shape[1] == 3 else self.frozen_parts
+        x = image if done else self.normalize(image)
+        if perturb and done:
+            x = self.dsu(x)
         if self.checkpointing and self.training:
-            return self.finish(self._checkpointed(x, perturb))
-        for part in self.parts:
-            x = part(x)
-            if perturb:
-                x = self.dsu(x)
+            return self.finish(self._checkpointed(x, perturb, done))
+        for index, part in enumerate(self.parts):
+            if index >= done:
+                x = part(x)
+                if perturb and self.dsu_points[index]:
+                    x = self.dsu(x)
         return self.finish(x)
 
     @torch.jit.unused
-    def _checkpointed(self, x: torch.Tensor, perturb: bool) -> torch.Tensor:
-        for index, part in enumerate(self.parts):
+    def _checkpointed(self, x: torch.Tensor, perturb: bool, done: int) -> torch.Tensor:
+        for index, part in enumerate(self.parts[done:], done):
             blocks = part.children() if index >= self.stem_parts and isinstance(part, nn.Sequential) else [part]
             for block in blocks:
                 x = _checkpoint(block, x)
-            if perturb:
+            if perturb and self.dsu_points[index]:
                 x = self.dsu(x)
         return x
+
+
+class _Normalize(nn.Module):
+    mean: torch.Tensor
+    std: torch.Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(IMAGENET_DEFAULT_MEAN).view(1, 3, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(IMAGENET_DEFAULT_STD).view(1, 3, 1, 1), persistent=False)
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        return (image - self.mean) / self.std
 
 
 def _checkpoint(block: nn.Module, x: torch.Tensor) -> torch.Tensor:

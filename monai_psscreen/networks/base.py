@@ -1,5 +1,6 @@
 """What every screening network offers."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -26,3 +27,7 @@ class ScreeningNetwork(nn.Module):
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
         return self.forward_with_attention(image)[0]
+
+    def _cut_at_last_map(self, image: torch.Tensor) -> tuple[torch.Tensor, Callable[[torch.Tensor], torch.Tensor]]:
+        """The backbone's last map, and the function from it to the logits."""
+        return self.backbone(image), lambda given: self.classify(given)[0]  # type: ignore[operator]

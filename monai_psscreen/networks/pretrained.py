@@ -1,5 +1,6 @@
 """Creating an image classifier by name, with weights from timm or from a file."""
 
+import argparse
 import inspect
 import sys
 from pathlib import Path
@@ -7,9 +8,11 @@ from typing import Any
 
 import timm
 import torch
+from huggingface_hub import hf_hub_download
 from torch import nn
 
 from monai_psscreen.errors import InputError, _some
+from monai_psscreen.networks.foundation import ARCHITECTURES, RETFOUND, in_timm_naming
 from monai_psscreen.networks.vmamba import VMambaTiny
 
 VMAMBA = "vmamba_tiny"
@@ -22,10 +25,34 @@ def create_classifier(name: str, *, pretrained: bool | str | Path, size: tuple[i
             "VMamba's weights are not on a model hub. Download vssm1_tiny_0230s_ckpt_epoch_264.pth from the releases "
             "of github.com/MzeroMiko/VMamba and pass it with --pretrained FILE."
         )
+    if name == RETFOUND and pretrained is True:
+        raise InputError(
+            "RETFound's weights are released on request. Get RETFound_mae_natureCFP.pth as described at "
+            "github.com/rmaphoh/RETFound and pass it with --pretrained FILE."
+        )
+    if name in ARCHITECTURES:
+        model = _from_timm(ARCHITECTURES[name], False, size)
+        if pretrained:
+            _load_file(model, _from_hub(name) if pretrained is True else Path(pretrained), name)
+        return model
     model = VMambaTiny() if name == VMAMBA else _from_timm(name, pretrained is True, size)
     if not isinstance(pretrained, bool):
         _load_file(model, Path(pretrained), name)
     return model
+
+
+def _from_hub(name: str) -> Path:
+    try:
+        return Path(hf_hub_download(name, "model.safetensors"))
+    except Exception as error:  # the hub's client raises many unrelated types
+        raise _no_weights(name, error) from error
+
+
+def _no_weights(name: str, error: Exception) -> InputError:
+    return InputError(
+        f"Cannot get the weights of {name}: {error}\nDownload them on another machine and pass the file with "
+        "--pretrained FILE, or pass --pretrained false to train from random weights."
+    )
 
 
 def _from_timm(name: str, download: bool, size: tuple[int, int]) -> nn.Module:
@@ -45,15 +72,15 @@ def _from_timm(name: str, download: bool, size: tuple[int, int]) -> nn.Module:
     try:
         return timm.create_model(name, pretrained=True, **options)
     except Exception as error:  # the hub's client raises many unrelated types
-        raise InputError(
-            f"Cannot get the weights of {name}: {error}\nDownload them on another machine and pass the file with "
-            "--pretrained FILE, or pass --pretrained false to train from random weights."
-        ) from error
+        raise _no_weights(name, error) from error
 
 
 def _load_file(model: Any, path: Path, name: str) -> None:
     try:
-        weights = timm.models.load_state_dict(str(path), weights_only=True)
+        with torch.serialization.safe_globals([argparse.Namespace]):  # training scripts store their arguments
+            weights = timm.models.load_state_dict(str(path), weights_only=True)
+        if name in ARCHITECTURES:
+            weights = in_timm_naming(weights)
         # timm's own conversion renames the keys of the original release and resizes position embeddings.
         if convert := getattr(sys.modules[type(model).__module__], "checkpoint_filter_fn", None):
             weights = convert(weights, model)

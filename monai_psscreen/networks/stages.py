@@ -14,15 +14,19 @@ from monai_psscreen.networks.vmamba import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, 
 
 
 class Stages(NamedTuple):
-    """``finish`` turns what the last stage in use gives into a feature map."""
+    """``finish`` turns what the last stage in use gives into a feature map and a class token.
+
+    DSU follows every ``spacing`` stages.
+    """
 
     stem: list[nn.Module]
     body: list[nn.Module]
     channels: list[int]
     finish: nn.Module | None = None
+    spacing: int = 1
 
 
-def cut_into_stages(model: Any, size: tuple[int, int]) -> Stages | None:
+def cut_into_stages(model: Any, size: tuple[int, int], stages: int | None = None) -> Stages | None:
     """None for a model whose top-level parts do not simply run one after the other."""
     stem: list[nn.Module]
     body: list[Any]
@@ -36,7 +40,7 @@ def cut_into_stages(model: Any, size: tuple[int, int]) -> Stages | None:
         body = [_channels_last([entry, *layer.blocks]) for entry, layer in zip(entries, layers, strict=True)]
         return Stages([nn.Sequential(model.patch_embed, Permute(TO_CHANNELS_FIRST))], body, list(model.widths))
     if isinstance(model, VisionTransformer):
-        return _transformer_stages(model)
+        return _transformer_stages(model, stages)
     return _listed_stages(model, size)
 
 
@@ -104,30 +108,41 @@ class _TokenStem(nn.Module):
 
 
 class _TokenStage(nn.Module):
-    def __init__(self, blocks: nn.Module) -> None:
+    def __init__(self, block: nn.Module) -> None:
         super().__init__()
-        self.blocks = blocks
+        self.block = block
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self.blocks(x.squeeze(-1).transpose(1, 2)).transpose(1, 2).unsqueeze(-1)
+        return self.block(x.squeeze(-1).transpose(1, 2)).transpose(1, 2).unsqueeze(-1)
+
+
+class NoClassToken(nn.Module):
+    class_width = 0
+
+    def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        return x, x[:, :0, 0, 0]
 
 
 class _TokensToMap(nn.Module):
-    def __init__(self, norm: nn.Module, grid: tuple[int, int]) -> None:
+    def __init__(self, norm: nn.Module, grid: tuple[int, int], class_width: int) -> None:
         super().__init__()
+        self.class_width = class_width
         self.norm = norm
         self.height, self.width = grid
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        patches = self.norm(x.squeeze(-1).transpose(1, 2))[:, -self.height * self.width :]
-        return patches.transpose(1, 2).reshape(-1, x.shape[1], self.height, self.width)
+    def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        tokens = self.norm(x.squeeze(-1).transpose(1, 2))
+        patches = tokens[:, -self.height * self.width :]
+        feature_map = patches.transpose(1, 2).reshape(-1, x.shape[1], self.height, self.width)
+        return feature_map, tokens[:, 0, : self.class_width]
 
 
-def _transformer_stages(model: Any) -> Stages:
-    """Four stages of about equal depth."""
-    ends = sorted({round(len(model.blocks) * quarter / 4) for quarter in range(5)})
-    body: list[nn.Module] = [_TokenStage(nn.Sequential(*model.blocks[start:end])) for start, end in pairwise(ends)]
-    finish = _TokensToMap(model.norm, model.patch_embed.grid_size)
+def _transformer_stages(model: Any, stages: int | None) -> Stages:
+    """Each block is a stage, and DSU follows each quarter of them."""
+    body: list[nn.Module] = [_TokenStage(block) for block in model.blocks]
+    if stages and stages < len(body):  # the norm's scale and shift were learnt for the last block
+        model.norm = nn.LayerNorm(model.embed_dim, eps=1e-6)
+    finish = _TokensToMap(model.norm, model.patch_embed.grid_size, model.embed_dim * model.has_class_token)
     model.blocks, model.attn_pool = nn.Sequential(), None
     model.norm = model.fc_norm = model.head = nn.Identity()
-    return Stages([_TokenStem(model)], body, [model.embed_dim] * len(body), finish)
+    return Stages([_TokenStem(model)], body, [model.embed_dim] * len(body), finish, max(len(body) // 4, 1))

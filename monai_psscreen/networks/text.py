@@ -3,19 +3,29 @@
 from collections.abc import Sequence
 
 import torch
+from torch.nn import functional as F
 
 from monai_psscreen.errors import InputError
+from monai_psscreen.tasks import DEFAULT_TASKS
 
 __all__ = ["embed_descriptions"]
 
 
-def embed_descriptions(descriptions: Sequence[Sequence[str]], *, text_encoder: str) -> torch.Tensor:
+def embed_descriptions(
+    descriptions: Sequence[Sequence[str]], *, text_encoder: str, centred: bool = False
+) -> torch.Tensor:
     """Return one embedding per class (classes, width): the mean over tokens, then over the class's phrases.
 
     Args:
         descriptions: the phrases of each class.
         text_encoder: a model name on the Hugging Face hub, or a folder that ``save_pretrained`` wrote.
+        centred: take away what the default tasks' embeddings have in common, and scale each to unit variance.
+            All these phrases are about the retina, so their embeddings are otherwise nearly parallel.
     """
+    if centred:
+        both = embed_descriptions([*descriptions, *DEFAULT_TASKS.descriptions], text_encoder=text_encoder)
+        own, reference = both.split([len(descriptions), DEFAULT_TASKS.num_outputs])
+        return F.normalize(own - reference.mean(0)) * both.shape[1] ** 0.5
     from transformers import AutoModel, AutoTokenizer  # slow to import, and inference never needs it
 
     try:

@@ -33,7 +33,7 @@ def _tile(record: Record) -> Image.Image:
         if 0 not in label
     ]
     try:
-        tile.paste(Image.fromarray(prepare_photo(record.path, size=_SIDE - 4).pixels), (2, 2))
+        tile.paste(Image.fromarray(prepare_photo(record.path, size=_SIDE - 4, box=record.box).pixels), (2, 2))
     except PhotoError:
         found = ["unreadable"]
     ImageDraw.Draw(tile).multiline_text((3, _SIDE - 1), f"{record.name[-28:]}\n{', '.join(found)}", "white", spacing=2)

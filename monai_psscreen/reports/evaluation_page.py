@@ -11,7 +11,7 @@ from monai_psscreen.engines import EvaluationPlan
 from monai_psscreen.metrics.bootstrap import Estimate
 from monai_psscreen.metrics.clinical import MAX_SUBGROUPS, ClinicalMetrics
 from monai_psscreen.metrics.referral import REFERRAL
-from monai_psscreen.metrics.summary import Key
+from monai_psscreen.metrics.summary import MASKS, Key, sample_sizes
 from monai_psscreen.reports.figures import task_figure
 from monai_psscreen.reports.pages import describe_thresholds, write_page
 from monai_psscreen.reports.scores_table import label_text
@@ -25,7 +25,7 @@ def write_evaluation_page(
     estimates: Mapping[Key, Estimate],
     counts: Mapping[str, Mapping[str, int | None]],
 ) -> None:
-    scores, sizes = metrics.scores, metrics.sizes()
+    scores, sizes, masks = metrics.scores, metrics.sizes(), sample_sizes(metrics.scores)
     datasets = [
         {
             "name": dataset,
@@ -35,6 +35,11 @@ def write_evaluation_page(
             "tasks": [
                 _task(plan, metrics, name, rows) for name in metrics.binary if ("screening", dataset, name) in sizes
             ],
+            "structures": {
+                name: masks[key]
+                for name in scores.overlaps
+                if (key := ("datasets", dataset, MASKS, name, "n")) in masks
+            },
             "subgroups": {
                 column: list(values)
                 for column, values in metrics.subgroups.items()
@@ -83,8 +88,8 @@ def _task(plan: EvaluationPlan, metrics: ClinicalMetrics, name: str, rows: np.nd
     worst = wrong[np.argsort((task.probabilities * task.possible).sum(1)[wrong])][: plan.settings.mistakes]
     mistakes = [
         {
-            "name": plan._records[rows[index]].name,
-            "picture": jpeg_uri(prepare_photo(plan._records[rows[index]].path, size=192, crop=plan.model.crop).pixels),
+            "name": (record := plan._records[rows[index]]).name,
+            "picture": jpeg_uri(prepare_photo(record.path, size=192, crop=plan.model.crop, box=record.box).pixels),
             "label": label_text(task.possible[index]),
             "decision": task.decisions[index],
         }

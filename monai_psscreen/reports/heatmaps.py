@@ -1,16 +1,27 @@
 """Where in a photo a network found each disease."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import cv2
 import numpy as np
 import torch
 
+from monai_psscreen.structures import regions
 from monai_psscreen.tasks import Tasks
 from monai_psscreen.transforms.augmentation import to_unit_range
 from monai_psscreen.transforms.dictionary import to_tensor
 from monai_psscreen.transforms.preparation import Geometry
+
+OUTLINE_COLOURS = {
+    "blue": (0, 80, 255),
+    "green": (0, 230, 60),
+    "cyan": (0, 240, 240),
+    "magenta": (240, 0, 240),
+    "white": (255, 255, 255),
+    "black": (0, 0, 0),
+}
 
 
 def disease_outputs(tasks: Tasks, probabilities: Mapping[str, np.ndarray]) -> dict[str, int]:
@@ -30,9 +41,9 @@ def grad_cam(network: Any, pixels: np.ndarray, outputs: Sequence[int]) -> np.nda
     """
     image = to_unit_range(to_tensor(pixels)[None].to(next(network.parameters()).device))
     with torch.no_grad():
-        features = network.backbone(image)
+        features, to_logits = network._cut_at_last_map(image)
     with torch.enable_grad():
-        logits = network.classify(features.requires_grad_())[0][0]
+        logits = to_logits(features.requires_grad_())[0]
         gradients = [torch.autograd.grad(logits[output], features, retain_graph=True)[0] for output in outputs]
     maps = [(gradient * features.detach()).sum(1).relu() for gradient in gradients]
     return torch.cat(maps).cpu().numpy()
@@ -49,6 +60,21 @@ def shrink(pixels: np.ndarray, side: int) -> np.ndarray:
     zoom = side / max(pixels.shape[:2])
     size = max(round(pixels.shape[1] * zoom), 1), max(round(pixels.shape[0] * zoom), 1)
     return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_LINEAR)
+
+
+def outline(pixels: np.ndarray, classes: np.ndarray, structures: Iterable[str]) -> np.ndarray:
+    """Draw the edge of each structure in its colour of ``OUTLINE_COLOURS``."""
+    drawn = pixels.copy()
+    for members, colour in zip(outlined(structures).values(), cycle(OUTLINE_COLOURS.values())):
+        edges, _ = cv2.findContours(np.isin(classes, members).astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+        cv2.drawContours(drawn, edges, -1, colour, 2, cv2.LINE_AA)
+    return drawn
+
+
+def outlined(structures: Iterable[str]) -> dict[str, list[int]]:
+    """The rim's edges are those of the disc and the cup."""
+    found = regions(structures)
+    return {name: members for name, members in found.items() if name != "rim" or "disc" not in found}
 
 
 def overlay(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from monai_psscreen._files import write_text
+from monai_psscreen.metrics.summary import summary_rows
 from monai_psscreen.reports.pages import describe_thresholds, write_page
 from monai_psscreen.store import ModelInfo
 from monai_psscreen.tasks import Tasks
@@ -23,6 +24,7 @@ def write_model_card(
         datasets=datasets,
         evaluations=evaluations,
         thresholds=describe_thresholds(Tasks(info.tasks), info),
+        rows=summary_rows,
         text=_as_markdown_text,
     )
     terms = [f"{dataset}: {facts['licence'] or 'not stated'}" for dataset, facts in datasets]

@@ -1,7 +1,7 @@
 """The results of screening, per photo and per patient."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from monai_psscreen._spreadsheet import as_path
 from monai_psscreen.data.folder_dataset import OK, Outcome
 from monai_psscreen.decisions import Decisions
+from monai_psscreen.structures import CUP_TO_DISC, has_cup_and_disc
 from monai_psscreen.tasks import NORMAL, Task, Tasks
 
 REFER, NO_REFERRAL, RETAKE = "refer", "no referral", "retake"
@@ -29,9 +30,24 @@ def probability_columns(name: str, num_classes: int) -> dict[str, int]:
 
 
 class Predictions:
-    """Probabilities and decisions for files. Arrays have a row for each, meaningless where it was not scored."""
+    """Probabilities and decisions for files. Arrays have a row for each, meaningless where it was not scored.
 
-    def __init__(self, outcomes: Sequence[Outcome], tasks: Tasks, decisions: Decisions) -> None:
+    Args:
+        structures: those that the model segments.
+        masks: the path of each file's mask, if masks were written.
+    """
+
+    def __init__(
+        self,
+        outcomes: Sequence[Outcome],
+        tasks: Tasks,
+        decisions: Decisions,
+        *,
+        structures: Iterable[str] = (),
+        masks: Mapping[str, str] | None = None,
+    ) -> None:
+        self._has_ratio = has_cup_and_disc(structures)
+        self._masks = masks
         self.outcomes = outcomes
         self.tasks = tasks
         self.decisions = decisions
@@ -52,6 +68,8 @@ class Predictions:
             "status",
             "message",
             *(column for name in self.tasks for column in (name, *self._columns[name])),
+            *([CUP_TO_DISC] if self._has_ratio else []),
+            *(["mask"] if self._masks else []),
         ]
 
     def rows(self) -> Iterator[list[object]]:
@@ -63,6 +81,9 @@ class Predictions:
                 row += [
                     round(float(self.probabilities[name][index, grade]), 6) for grade in self._columns[name].values()
                 ]
+            if outcome.status == OK:
+                row += [outcome.cup_to_disc] if self._has_ratio else []
+                row += [self._masks[outcome.name]] if self._masks else []
             yield row + [None] * (width - len(row))
 
     def finding(self, task: Task, index: int) -> str:

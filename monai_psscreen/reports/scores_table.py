@@ -9,6 +9,7 @@ import pandas as pd
 from monai_psscreen._spreadsheet import as_path, write_csv
 from monai_psscreen.errors import InputError
 from monai_psscreen.metrics.scores import Scores, TaskScores
+from monai_psscreen.metrics.summary import OVERLAP_METRICS, as_figure
 from monai_psscreen.reports.predictions import probability_columns
 
 SCORES = "scores.csv"
@@ -31,6 +32,9 @@ def write_scores(path: Path, scores: Scores, names: Sequence[str]) -> None:
         columns[name] = task.decisions.tolist()
         for column, grade in probability_columns(name, task.possible.shape[1]).items():
             columns[column] = task.probabilities[:, grade].tolist()
+    for name, values in scores.overlaps.items():
+        for metric, figures in zip(OVERLAP_METRICS, values.T, strict=True):
+            columns[f"{name}_{metric}"] = list(map(as_figure, figures))
     write_csv(path, list(columns), zip(*columns.values(), strict=True))
 
 
@@ -45,6 +49,11 @@ def read_scores(folder: Path) -> tuple[Scores, list[str]]:
             datasets=table["dataset"].to_numpy(object),
             patients=table["patient"].to_numpy(object),
             groups=dict(zip(table["dataset"], table["group"], strict=True)),
+            overlaps={
+                name: table[[f"{name}_{metric}" for metric in OVERLAP_METRICS]].replace("", "nan").to_numpy(float)
+                for name in (column.removesuffix("_Dice") for column in table if column.endswith("_Dice"))
+                if f"{name}_IoU" in table
+            },
         )
     except (OSError, ValueError, KeyError, IndexError) as error:
         raise InputError(f"Cannot read {path} ({error}). Give the output folder of an evaluation.") from error

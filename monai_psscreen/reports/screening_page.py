@@ -3,18 +3,30 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 
 from monai_psscreen._threads import map_in_threads
 from monai_psscreen.data.folder_dataset import OK, jpeg_uri
 from monai_psscreen.engines import ScreeningPlan
-from monai_psscreen.reports.heatmaps import disease_outputs, grad_cam, on_original, overlay, shrink
+from monai_psscreen.reports.heatmaps import (
+    OUTLINE_COLOURS,
+    disease_outputs,
+    grad_cam,
+    on_original,
+    outline,
+    outlined,
+    overlay,
+    shrink,
+)
 from monai_psscreen.reports.pages import describe_thresholds, write_page
 from monai_psscreen.reports.predictions import Predictions, Referral
 from monai_psscreen.tasks import NORMAL
+from monai_psscreen.transforms.masks import read_mask
 from monai_psscreen.transforms.preparation import prepare_with_original
 from monai_psscreen.transforms.reading import PhotoError
 
@@ -57,7 +69,7 @@ class ScreeningPage:
             notes=notes,
             diseases=[
                 {
-                    "name": "not normal" if name == NORMAL else name,
+                    "name": self._title(name),
                     "graded": predictions.tasks[name].graded,
                     "from": predictions.decisions.referable_grade(predictions.tasks[name]),
                     "count": int(np.count_nonzero(self.found[scored, column])),
@@ -87,6 +99,7 @@ class ScreeningPage:
                 "warning": outcome.message,
                 "patient": f"{patient}: {decided[patient]}" if patient else "",
                 "chances": self.chances[index].round(3).tolist(),
+                "cupToDisc": outcome.cup_to_disc,
                 "found": self.found[index].tolist(),
                 "thumbnail": self.plan._journal.pictures(outcome.name)[0] if rank < _MAX_THUMBNAILS else "",
                 "heatmaps": next(heatmaps, []),
@@ -96,26 +109,42 @@ class ScreeningPage:
     def _network(self) -> Any:
         return self.plan.model.load_network().to(self.plan.settings.device)
 
-    def _heatmaps(self, index: int) -> list[tuple[int, str]]:
-        """A picture for each disease found, or else for the likeliest."""
+    def _heatmaps(self, index: int) -> list[tuple[str, str]]:
+        """Captioned pictures: of the structures; or of each disease found, or else of the likeliest."""
         model, name = self.plan.model, self.predictions.outcomes[index].name
+        try:
+            photo, original = prepare_with_original(
+                self.plan.settings.dataset_dir / name, model.image_size, model.crop, self.plan._boxes.get(name)
+            )
+            picture = shrink(original, _PICTURE_SIDE)
+            if model.structures:
+                return [self._outlines(name, picture, photo.geometry.original_size)]
+        except PhotoError:  # moved since it was scored
+            return []
         columns = np.flatnonzero(self.found[index]).tolist() or [int(self.chances[index].argmax())]
         by_task = disease_outputs(
             model.tasks, {task: rows[index] for task, rows in self.predictions.probabilities.items()}
         )
         outputs = [by_task[self.diseases[column]] for column in columns]
-        try:
-            photo, original = prepare_with_original(self.plan.settings.dataset_dir / name, model.image_size, model.crop)
-        except PhotoError:  # moved since it was scored
-            return []
         attention = self.plan._journal.pictures(name)[1]
         if self.plan.settings.heatmap == "attention" and attention is not None:
             maps = attention[outputs]
         else:
             maps = grad_cam(self._network, photo.pixels, outputs)
-        picture = shrink(original, _PICTURE_SIDE)
         size = picture.shape[0], picture.shape[1]
         return [
-            (column, jpeg_uri(overlay(picture, on_original(values, photo.geometry, size))))
+            (self._title(self.diseases[column]), jpeg_uri(overlay(picture, on_original(values, photo.geometry, size))))
             for column, values in zip(columns, maps, strict=True)
         ]
+
+    def _outlines(self, name: str, picture: np.ndarray, size: tuple[int, int]) -> tuple[str, str]:
+        structures = self.plan.model.structures
+        values = {value: structure for structure, value in structures.items()}
+        classes = read_mask(self.plan.settings.output_dir / self.plan._masks[name], values, list(structures), size=size)
+        small = cv2.resize(classes, picture.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+        legend = ", ".join(f"{part} in {colour}" for part, colour in zip(outlined(structures), cycle(OUTLINE_COLOURS)))
+        return legend, jpeg_uri(outline(picture, small, structures))
+
+    @staticmethod
+    def _title(task: str) -> str:
+        return "not normal" if task == NORMAL else task

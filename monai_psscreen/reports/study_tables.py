@@ -1,7 +1,7 @@
 """A study's results as Markdown, CSV, LaTeX and a plot."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -54,29 +54,33 @@ class Row(NamedTuple):
     cost: dict[str, float]
 
 
-def write_study(stem: Path, title: str, columns: list[str], rows: list[Row]) -> str:
-    """Write the four files, and return the Markdown."""
+def write_study(stem: Path, title: str, columns: list[str], rows: list[Row], notes: Sequence[str] = ()) -> str:
+    """Write the four files, and return the Markdown. Notes go under the table."""
+    shown = _COSTS if any(row.cost for row in rows) else {}
 
     def table(escape: Callable[[str], str]) -> Iterator[list[str]]:
         header = [
             "Variant",
             "Runs",
             *(column.replace("/", " ") for column in columns),
-            *(name for name, _ in _COSTS.values()),
+            *(name for name, _ in shown.values()),
         ]
         yield list(map(escape, header))
         for row in rows:
-            costs = [format(row.cost[key], spec) if row.cost else "-" for key, (_, spec) in _COSTS.items()]
+            costs = [format(row.cost[key], spec) if row.cost else "-" for key, (_, spec) in shown.items()]
             yield list(map(escape, [row.name, f"{row.finished}/{row.planned}", *map(str, row.cells), *costs]))
 
     header, *body = table(_markdown)
     lines = [f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *body)]
-    markdown = "\n".join([f"# {_markdown(title)}", "", *lines, "", _LEGEND, ""])
+    markdown = "\n".join(
+        [f"# {_markdown(title)}", "", *lines, "", _LEGEND, "", *(f"- {_markdown(note)}\n" for note in notes)]
+    )
     write_text(Path(f"{stem}.md"), markdown)
 
     first, *others = (" & ".join(line) + r" \\" for line in table(_latex))
     opening = [
         f"% {' '.join(title.split())}. {_LEGEND}",
+        *(f"% {' '.join(note.split())}" for note in notes),
         rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}",
         r"\hline",
     ]

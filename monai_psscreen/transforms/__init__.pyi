@@ -4,8 +4,10 @@ from .dictionary import PreparePhotod as PreparePhotod
 from .labels import CompleteLabelsd as CompleteLabelsd
 from .labels import EncodeLabelsd as EncodeLabelsd
 from .labels import HideLabelsd as HideLabelsd
+from .pepper import RandPepperFlipd as RandPepperFlipd
 from .preparation import Geometry as Geometry
 from .preparation import PreparedPhoto as PreparedPhoto
+from .preparation import Region as Region
 from .preparation import prepare_photo as prepare_photo
 from .reading import PhotoError as PhotoError
 from .reading import read_photo as read_photo

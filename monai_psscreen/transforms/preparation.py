@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from monai_psscreen.transforms.reading import PhotoSource, read_reduced
+from monai_psscreen.transforms.reading import PhotoError, PhotoSource, read_reduced
 
-__all__ = ["Geometry", "PreparedPhoto", "prepare_photo"]
+__all__ = ["Geometry", "PreparedPhoto", "Region", "prepare_photo"]
 
 # Raise this when a change here or in reading.py alters pixels, so that cached photos are prepared again.
 PREPARATION_VERSION = 1
@@ -26,6 +26,25 @@ class Box(NamedTuple):
 
     def cut(self, pixels: np.ndarray) -> np.ndarray:
         return pixels[self.top : self.top + self.height, self.left : self.left + self.width]
+
+
+class Region(NamedTuple):
+    """A part of the upright photo, in its pixels or, if ``relative``, in fractions of its width and height."""
+
+    left: float
+    top: float
+    right: float
+    bottom: float
+    relative: bool = False
+
+    def _within(self, pixels: np.ndarray, original_size: tuple[int, int], factor: int) -> Box:
+        """In a copy that was reduced by ``factor``, without what lies outside it."""
+        height, width = original_size
+        corners = np.array(self[:4]) * ([width, height] * 2 if self.relative else 1)
+        left, top, right, bottom = np.rint(corners / factor).clip(0, pixels.shape[1::-1] * 2).astype(int).tolist()
+        if factor == 1 and min(right - left, bottom - top) < 1:
+            raise PhotoError(f"its box {corners.round().tolist()} covers no pixel of the {width} x {height} photo")
+        return Box(left, top, right - left, bottom - top)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,22 +84,25 @@ class PreparedPhoto(NamedTuple):
     geometry: Geometry
 
 
-def prepare_photo(source: PhotoSource, *, size: int | tuple[int, int], crop: bool = True) -> PreparedPhoto:
+def prepare_photo(
+    source: PhotoSource, *, size: int | tuple[int, int], crop: bool = True, box: Region | None = None
+) -> PreparedPhoto:
     """Read a photo, crop it to the field of view, pad it with black to the shape of ``size``, and resize it.
 
     Args:
         source: a file, a Pillow image or an array.
         size: the side, or height and width.
         crop: false keeps the whole photo.
+        box: crop to this instead.
 
     Raises:
         PhotoError: if the photo cannot be read.
     """
-    return prepare_with_original(source, size, crop)[0]
+    return prepare_with_original(source, size, crop, box)[0]
 
 
 def prepare_with_original(
-    source: PhotoSource, size: int | tuple[int, int], crop: bool
+    source: PhotoSource, size: int | tuple[int, int], crop: bool, region: Region | None = None
 ) -> tuple[PreparedPhoto, np.ndarray]:
     """Also return the whole photo, at the scale that it was decoded at."""
     height, width = (size, size) if isinstance(size, int) else size
@@ -89,8 +111,11 @@ def prepare_with_original(
     min_side = 0.7 * wanted  # cameras cut off the top and bottom of the eye, so it is often wider than this side
     while True:
         pixels, original_size, factor = read_reduced(source, min_side=min_side)
-        box = field_of_view(pixels) if crop else Box(0, 0, pixels.shape[1], pixels.shape[0])
-        eye = max(box.width, box.height)
+        if region:
+            box = region._within(pixels, original_size, factor)
+        else:
+            box = field_of_view(pixels) if crop else Box(0, 0, pixels.shape[1], pixels.shape[0])
+        eye = max(box.width, box.height) if min(box.width, box.height) else 1
         if factor == 1 or eye >= wanted:
             break
         min_side = min(pixels.shape[:2]) * wanted / eye + 1

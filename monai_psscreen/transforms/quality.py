@@ -11,8 +11,12 @@ _RADIUS = np.hypot(*np.meshgrid(*[np.linspace(-1, 1, _SIDE)] * 2))
 _CENTRE, _CORNERS = _RADIUS < 0.8, _RADIUS > 1.3
 
 
-def doubt(photo: PreparedPhoto) -> str:
-    """Why a prepared photo is doubtful; empty if it is not."""
+def doubt(photo: PreparedPhoto, *, whole_eye: bool = True) -> str:
+    """Why a prepared photo is doubtful; empty if it is not.
+
+    Args:
+        whole_eye: false for a part of the eye, such as the disc or the chamber angle, whose size and look are open.
+    """
     small = cv2.resize(_without_padding(photo.pixels), (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
     pixels = small.astype(np.float32)
     centre = pixels[_CENTRE]
@@ -20,6 +24,8 @@ def doubt(photo: PreparedPhoto) -> str:
         return "blank"
     if np.percentile(centre.max(1), 90) < 20:
         return "far too dark"
+    if not whole_eye:
+        return "far too bright" if np.mean((centre > 245).all(1)) > 0.5 else ""
     if _is_round(pixels) and np.mean((centre[:, :2] > 245).all(1)) > 0.5:  # red alone clips in many good photos
         return "far too bright"
     if not _is_colour_fundus(pixels):

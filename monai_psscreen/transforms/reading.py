@@ -54,7 +54,7 @@ def read_reduced(source: PhotoSource, *, min_side: float | None = None) -> tuple
         elif isinstance(source, Image.Image):
             pixels = _from_pillow(source)
         elif str(source).lower().endswith(NIFTI_SUFFIXES):
-            pixels = _read_nifti(Path(source))
+            pixels = _from_array(_nifti_array(Path(source)))
         elif is_dicom(Path(source)):
             pixels = _read_dicom(Path(source))
         else:
@@ -189,7 +189,7 @@ def _read_dicom(path: Path) -> np.ndarray:
     return 255 - pixels if header.PhotometricInterpretation == "MONOCHROME1" else pixels
 
 
-def _read_nifti(path: Path) -> np.ndarray:
+def _nifti_array(path: Path) -> np.ndarray:
     import nibabel
     from numpy.lib.recfunctions import structured_to_unstructured
 
@@ -203,4 +203,4 @@ def _read_nifti(path: Path) -> np.ndarray:
     if packed:
         array = structured_to_unstructured(array)
     # NIfTI's first axis runs from left to right.
-    return _from_array(array.reshape(*image.shape[:2], -1).swapaxes(0, 1))
+    return array.reshape(*image.shape[:2], -1).swapaxes(0, 1)

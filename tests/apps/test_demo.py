@@ -63,6 +63,9 @@ def test_calibrate_then_compare_then_reset(demo, model, tmp_path, capsys):
     assert result["first"] == pytest.approx(read_json(demo.root / "eval/metrics.json")["groups"]["unseen"]["mF"])
     assert result["second"] == pytest.approx(metrics["groups"]["unseen"]["mF"])
     assert result["interval"][0] < result["second"] - result["first"] < result["interval"][1]
+    there, back = [str(demo.root / "eval"), str(tmp_path / "eval")], [str(tmp_path / "eval"), str(demo.root / "eval")]
+    assert main(["compare", *there, "--also", *back, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["groups"]["unseen"]["mF"]["interval"] == [0, 0]
     assert main(["compare", str(tmp_path / "eval"), str(tmp_path / "eval")]) == 0
     assert "+0.000 to +0.000" in capsys.readouterr().out
     evaluate(model, tmp_path / "valid", datasets=datasets, split="valid")

@@ -11,7 +11,7 @@ from monai import bundle as zoo
 from monai.apps.utils import check_hash
 
 from monai_psscreen.cli import main
-from tests.helpers import evaluate, read_csv, read_json, run, same_weights, screen, weights
+from tests.helpers import evaluate, read_csv, read_json, run, same_weights, screen, sites_text, weights
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning", "ignore:parsing config")
 
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::Deprec
 @pytest.fixture(scope="module")
 def source(tmp_path_factory, tiny, sites):
     root = tmp_path_factory.mktemp("source")
-    text = sites.datasets.read_text().replace("data/", f"{sites.root}/data/")
+    text = sites_text(sites)
     (root / "datasets.yaml").write_text(text.replace("- name: east", "- name: east\n  licence: CC BY 4.0 | <b>[x](y)"))
     run("train", bundle_root=root, **tiny | {"datasets": root / "datasets.yaml", "image_size": [48, 64]})
     evaluate(root, root / "eval")

@@ -15,7 +15,7 @@ from monai_psscreen.apps.study.study_file import plan_runs, read_study
 from monai_psscreen.cli import main
 from monai_psscreen.metrics.scores import Scores, TaskScores
 from monai_psscreen.metrics.weighted import average_class_accuracy
-from tests.helpers import read_csv, read_json
+from tests.helpers import read_csv, read_json, sites_text, write_datasets
 
 
 @pytest.fixture
@@ -66,6 +66,35 @@ def test_an_interrupted_study_repeats_nothing_and_a_failure_loses_nothing(write_
     assert (tmp_path / "out/study.png").stat().st_size > 5000
 
 
+def test_leaving_each_site_out(write_study, sites, tmp_path):
+    def dataset(name, source, labels, **keys):
+        folder = sites.root / "data" / source
+        return {"name": name, "images": folder / "photos", "table": folder / "labels.csv", "labels": labels} | keys
+
+    eye = {"column": "eye", "values": {"left": 0, "right": 1}}
+    named = {"from_name": r"(?P<id>\d+)_(?P<eye>left|right)", "patient": "id"}
+    datasets = write_datasets(
+        tmp_path / "datasets.yaml",
+        dataset("a_train", "east", {"amd": eye, "cataract": eye}, site="a", split="train", **named),
+        dataset("a_test", "new_clinic", {"amd": eye, "cataract": eye}, site="a", split="test", **named),
+        dataset("b", "north", {"amd": eye}, split="train", **named),
+    )
+    line = write_study({"name": "Heads", "configs": "methods/multiheads"}, hold_out="all", datasets=str(datasets))
+    assert main(line) == 0
+    runs = {
+        len({row["dataset"] for row in read_csv(path)}): path.parents[2] for path in tmp_path.glob("out/**/splits.csv")
+    }
+    assert runs.keys() == {1, 3}
+    expected = [read_json(next(runs[count].glob("eval-*/metrics.json")))["datasets"]["a_test"] for count in (1, 3)]
+    assert [list(by_task) for by_task in expected] == [["amd"], ["cataract", "amd"]]
+    cells = {row["metric"]: float(row["mean"]) for row in read_csv(tmp_path / "out/study.csv")}
+    assert [cells["held out/mAUC"], cells["trained on/mAUC"]] == pytest.approx(
+        [each["amd"]["AUC"] for each in expected]
+    )
+    assert "- a: amd, on its test photos.\n\n- b is left out" in (tmp_path / "out/study.md").read_text()
+    assert main(write_study({"name": "A"}, hold_out="c", datasets=str(datasets))) == 1
+
+
 @pytest.mark.parametrize(
     ("variant", "message"),
     [
@@ -84,7 +113,7 @@ def test_a_faulty_study_stops_before_any_run(write_study, tmp_path, capsys, vari
 def test_the_shipped_studies_are_valid_and_share_their_runs(sites, tmp_path):
     studies = shutil.copytree(bundle_template() / "studies", tmp_path / "studies")
     for path in (studies / "datasets").iterdir():
-        path.write_text(sites.datasets.read_text().replace("data/", f"{sites.root}/data/"))
+        path.write_text(sites_text(sites))
     folders = {}
     for path in studies.glob("*.yaml"):
         runs = plan_runs(read_study(path), path, bundle=None, datasets=sites.datasets, output=tmp_path)

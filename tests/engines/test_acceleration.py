@@ -21,6 +21,7 @@ from tests.helpers import (
     run,
     same_weights,
     screen,
+    sites_text,
     weights,
 )
 
@@ -164,7 +165,7 @@ def test_two_ranks_give_one_model_one_log_and_the_same_results(device, tiny, sit
     )
 
     odd = tmp_path / "odd.yaml"
-    odd.write_text(sites.datasets.read_text().replace("data/", f"{sites.root}/data/") + "  exclude: [000_left.jpg]\n")
+    odd.write_text(sites_text(sites) + "  exclude: [000_left.jpg]\n")
     two_ranks("evaluate", datasets=odd, report="false", resamples=100)
     alone = evaluate(tmp_path, tmp_path / "alone", datasets=odd, **exact)
     assert (alone["counts"]["new_clinic"]["photos"], alone["left_out"]["new_clinic"]) == (23, {"excluded by name": 1})

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
-from tests.helpers import evaluate, fundus, read_csv, read_json, screen
+from tests.helpers import evaluate, fundus, read_csv, read_json, screen, sites_text
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -107,7 +107,7 @@ def test_the_evaluation_report(demo, visit):
 
 
 def test_an_evaluation_report_for_sharing(trained, sites, tmp_path, visit):
-    text = sites.datasets.read_text().replace("data/", f"{sites.root}/data/")
+    text = sites_text(sites)
     (tmp_path / "d.yaml").write_text(text.replace("name: new_clinic", f"name: {MARKUP}"))
     evaluate(trained, tmp_path, datasets=tmp_path / "d.yaml", report=True, mistakes=0, prevalence=0.05)
     page = visit(tmp_path / "report.html")

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from monai_psscreen.apps.study.results import collect_rows
 from monai_psscreen.apps.study.runner import run_all
+from monai_psscreen.apps.study.sites import COLUMNS, comparison_row, plan_comparisons
 from monai_psscreen.apps.study.study_file import plan_runs, read_study
 from monai_psscreen.reports.study_tables import write_study
 
@@ -11,10 +12,15 @@ from monai_psscreen.reports.study_tables import write_study
 def study(file: Path, *, bundle: Path | None, datasets: Path | None, output: Path) -> int:
     """Return the exit status: 1 if a run failed."""
     spec = read_study(file)
-    runs = plan_runs(spec, file, bundle=bundle, datasets=datasets, output=output)
+    notes: list[str] = []
+    if spec.hold_out:
+        comparisons, notes = plan_comparisons(spec, file, bundle=bundle, datasets=datasets, output=output)
+        runs = [each.held_out + each.trained_on for each in comparisons]
+    else:
+        runs = plan_runs(spec, file, bundle=bundle, datasets=datasets, output=output)
     run_all([run for own in runs for run in own])
-    columns, rows = collect_rows(spec, runs)
-    print("\n" + write_study(output / file.stem, spec.title or file.stem, columns, rows))
+    columns, rows = (COLUMNS, list(map(comparison_row, comparisons))) if spec.hold_out else collect_rows(spec, runs)
+    print("\n" + write_study(output / file.stem, spec.title or file.stem, columns, rows, notes))
     print(f"Wrote {output / file.stem}.md, .csv, .tex and .png.")
     failed = [run for own in runs for run in own if not run.finished]
     for run in failed:

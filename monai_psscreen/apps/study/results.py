@@ -26,7 +26,7 @@ def collect_rows(study: Study, runs: list[list[Run]]) -> tuple[list[str], list[R
     for variant, own in zip(study.variants, runs, strict=True):
         done = [run for run in own if run.finished]
         cells = [
-            _cell([_estimate(run, metrics[run.results], column) for run in done], published)
+            summary_cell([_estimate(run, metrics[run.results], column) for run in done], published)
             for column, published in zip(columns, variant.published or [None] * len(columns), strict=True)
         ]
         costs = [json.loads(run.cost.read_bytes()) for run in done if run.cost.is_file()]
@@ -52,7 +52,7 @@ def _estimate(run: Run, metrics: dict[str, Any], column: str) -> Estimate:
     return Estimate(look_up(metrics), look_up(metrics.get("intervals")))
 
 
-def _cell(estimates: list[Estimate], published: str | None) -> Cell:
+def summary_cell(estimates: list[Estimate], published: str | None) -> Cell:
     values = [estimate.value for estimate in estimates if estimate.value is not None]
     return Cell(
         mean=mean(values) if values else None,

@@ -25,6 +25,7 @@ class Run:
     evaluation_config: Path
     evaluation: dict[str, Any]
     evaluation_name: str
+    costed: bool = True
 
     @property
     def results(self) -> Path:
@@ -40,7 +41,7 @@ class Run:
 
     @property
     def finished(self) -> bool:
-        return (self.results / "metrics.json").is_file() and (self.cost.is_file() or not self.configs)
+        return (self.results / "metrics.json").is_file() and (self.cost.is_file() or not (self.configs and self.costed))
 
 
 def run_all(runs: list[Run]) -> None:

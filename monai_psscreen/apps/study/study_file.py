@@ -14,6 +14,12 @@ from monai_psscreen.apps.study.runner import Run
 from monai_psscreen.data import read_datasets
 from monai_psscreen.errors import InputError, _explain, _some
 
+# By the number of names in front of them in a column.
+_METRICS = {
+    1: ("mF", "mQWK", "mAUC", "ACA"),
+    2: ("F", "QWK", "AUC", "accuracy", "precision", "recall"),
+    3: ("Dice", "IoU"),
+}
 _PATH_SETTINGS = ("pretrained", "text_encoder", "finetune")
 _SET_BY_STUDY = ("bundle_root", "dataset_dir", "datasets", "seed", "resume", "output_dir")
 _OF_THE_MACHINE = ("device", "workers", "compile", "activation_checkpointing", "cache_dir")
@@ -44,21 +50,28 @@ class Study(_Recipe):
     seeds: list[int] = Field([0], min_length=1)
     evaluation: dict[str, Any] = {}
     columns: list[str] = []
+    hold_out: Literal["all"] | list[str | list[str]] = []
     variants: list[Variant] = Field(min_length=1)
+
+    @field_validator("hold_out", mode="before")
+    @classmethod
+    def _listed_sites(cls, sites: Any) -> Any:
+        return [sites] if isinstance(sites, str) and sites != "all" else sites
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         for column in self.columns:
             *path, metric = column.split("/")
-            if metric not in {1: ("mF", "mQWK", "mAUC", "ACA"), 2: ("F", "QWK", "AUC")}.get(len(path), ()):
-                raise ValueError(
-                    f"columns: expected GROUP/mF, DATASET/TASK/F or DATASET/ACA, or the like; got {column!r}"
-                )
+            if metric not in _METRICS.get(len(path), ()):
+                raise ValueError(f"columns: expected GROUP/mF, DATASET/TASK/F, DATASET/ACA or the like; got {column!r}")
         for variant in self.variants:
             if variant.published and len(variant.published) != len(self.columns):
                 raise ValueError(
                     f"{variant.name}: published: needs one entry for each of the {len(self.columns)} columns"
                 )
+        own_data = "datasets" in self.evaluation or any(each.datasets or each.zero_shot for each in self.variants)
+        if self.hold_out and (self.columns or own_data):
+            raise ValueError("hold_out: has its own columns, and needs trained variants on the one datasets file")
         if len(set(self.seeds)) < len(self.seeds):
             raise ValueError("seeds: a seed is given twice")
         return self
@@ -96,7 +109,9 @@ def plan_runs(study: Study, path: Path, *, bundle: Path | None, datasets: Path |
     for variant in study.variants:
         data = beside(variant.datasets) if variant.datasets else datasets or beside(study.datasets or "datasets.yaml")
         test_data = beside(study.evaluation["datasets"]) if "datasets" in study.evaluation else data
-        evaluation = study.evaluation | {"datasets": str(test_data.resolve())}
+        evaluation = (
+            {"cache_dir": str(output.resolve() / "cache")} | study.evaluation | {"datasets": str(test_data.resolve())}
+        )
         scored = f"eval-{_key(study.evaluation | {'datasets': digest(test_data, True)})}"
         if variant.zero_shot:
             model = {"zero_shot": variant.zero_shot, "weights": local(variant.weights)}

@@ -49,7 +49,7 @@ def _train_and_evaluate(run: Run, device: torch.device) -> None:
     if not (run.results / "metrics.json").exists():
         settings = {"report": False, "device": str(device)} | run.evaluation
         _run_config([run.evaluation_config], run.folder, **settings, output_dir=str(run.results))
-    if not run.cost.exists():
+    if run.costed and not run.cost.exists():
         write_json(run.cost, measure_cost(StoredModel(run.folder), device))
 
 

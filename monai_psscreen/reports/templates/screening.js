@@ -23,10 +23,9 @@ function chanceRow(photo, disease, column) {
     element("span", {}, `${Math.round(100 * chance)}%`));
 }
 
-function heatmap([column, src]) {
-  const name = diseases[column].name;
+function heatmap([name, src]) {
   const onclick = (event) => event.target.classList.toggle("large");
-  return element("figure", {}, element("img", { src, alt: `Heatmap for ${name}`, onclick }), element("figcaption", {}, name));
+  return element("figure", {}, element("img", { src, alt: `The photo, marked: ${name}`, onclick }), element("figcaption", {}, name));
 }
 
 function card(photo) {
@@ -35,6 +34,7 @@ function card(photo) {
     element("div", {},
       element("h3", {}, photo.name),
       photo.patient && element("p", {}, `Patient ${photo.patient}`),
+      photo.cupToDisc !== null && element("p", {}, `Vertical cup-to-disc ratio ${photo.cupToDisc.toFixed(2)}`),
       photo.warning && element("p", { className: "warning" }, `Warning: ${photo.warning}`),
       ...diseases.map((disease, column) => chanceRow(photo, disease, column))),
     element("div", { className: "pictures" }, ...photo.heatmaps.map(heatmap)));

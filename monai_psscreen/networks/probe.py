@@ -1,0 +1,61 @@
+"""A linear layer on what a backbone says of the whole photo."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from monai_psscreen.networks.backbone import Backbone
+from monai_psscreen.networks.base import ScreeningNetwork
+
+__all__ = ["ProbeNet"]
+
+
+class GlobalLinear(nn.Module):
+    """Logits from a map's mean and any class token, each channel standardised. It starts at zero."""
+
+    def __init__(self, in_features: int, num_outputs: int) -> None:
+        super().__init__()
+        self.norm = nn.BatchNorm1d(in_features, affine=False)
+        self.weight = nn.Parameter(torch.zeros(num_outputs, in_features))
+        self.bias = nn.Parameter(torch.zeros(num_outputs))
+
+    def forward(self, feature_map: torch.Tensor, token: torch.Tensor) -> torch.Tensor:
+        summary = torch.cat([feature_map.mean((2, 3)), token], dim=1)
+        return F.linear(self.norm(summary.float()), self.weight, self.bias)
+
+    def class_maps(self, feature_map: torch.Tensor) -> torch.Tensor:
+        """Where the positions add more than their average to each logit."""
+        variance = self.norm.running_var
+        assert variance is not None
+        weight = (self.weight * (variance + self.norm.eps).rsqrt())[:, : feature_map.shape[1]]
+        maps = torch.einsum("oc,bchw->bohw", weight, feature_map.float())
+        return (maps - maps.mean((2, 3), keepdim=True)).relu()
+
+
+class ProbeNet(ScreeningNetwork):
+    """A backbone and logistic regression on its mean feature and, in a transformer, its class token.
+
+    Args:
+        options: see :class:`Backbone`.
+    """
+
+    def __init__(self, *, backbone: str, num_outputs: int, pretrained: bool | str | Path = False, **options: Any):
+        super().__init__(backbone=backbone, num_outputs=num_outputs, **options)
+        self.backbone = Backbone(backbone, pretrained=pretrained, **options)
+        self.classifier = GlobalLinear(self.backbone.summary_width, num_outputs)
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        feature_map, token = self.backbone.forward_with_token(image)
+        return self.classifier(feature_map, token)
+
+    def forward_with_attention(self, image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        feature_map, token = self.backbone.forward_with_token(image)
+        return self.classifier(feature_map, token), self.classifier.class_maps(feature_map)
+
+    def _cut_at_last_map(self, image: torch.Tensor) -> tuple[torch.Tensor, Callable[[torch.Tensor], torch.Tensor]]:
+        feature_map, token = self.backbone.forward_with_token(image)
+        return feature_map, lambda given: self.classifier(given, token)

@@ -1,0 +1,56 @@
+"""FixMatch's strong view: RandAugment and Cutout. torchvision's own RandAugment cannot move a mask along."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torchvision.transforms.v2 import functional as TF
+
+from monai_psscreen.structures import UNKNOWN_PIXEL
+
+Move = dict[str, Any]
+
+_STILL: Move = {"angle": 0.0, "translate": [0, 0], "scale": 1.0, "shear": [0.0, 0.0]}
+# Each takes a strength from 0 to 1.
+_APPEARANCE: list[Callable[[torch.Tensor, float], torch.Tensor]] = [
+    lambda image, _: image,
+    lambda image, _: TF.autocontrast(image),
+    lambda image, _: TF.equalize(image),
+    lambda image, strength: TF.adjust_brightness(image, 0.05 + 0.9 * strength),
+    lambda image, strength: TF.adjust_contrast(image, 0.05 + 0.9 * strength),
+    lambda image, strength: TF.adjust_saturation(image, 0.05 + 0.9 * strength),
+    lambda image, strength: TF.adjust_sharpness(image, 0.05 + 0.9 * strength),
+    lambda image, strength: TF.posterize(image, 4 + int(4 * strength)),
+    lambda image, strength: TF.solarize(image, 1 - strength),
+]
+
+
+def strong_view(image: torch.Tensor) -> tuple[torch.Tensor, list[Move]]:
+    """Draw two operations and apply each with chance 0.5, then grey out a square.
+
+    Returns:
+        The view of a photo (3, height, width) in 0..1, and the moves that ``warp_mask`` repeats.
+    """
+    height, width = image.shape[1:]
+    moves = []
+    for choice, chance, strength in torch.rand(2, 3).tolist():
+        signed = 2 * strength - 1
+        shear, shift = 17 * signed, 0.3 * signed
+        geometry: list[Move] = [{"angle": 30 * signed}, {"shear": [shear, 0.0]}, {"shear": [0.0, shear]}]
+        geometry += [{"translate": [shift * width, 0]}, {"translate": [0, shift * height]}]
+        index = int(choice * (len(geometry) + len(_APPEARANCE)))
+        if chance < 0.5 and index < len(geometry):
+            moves.append(_STILL | geometry[index])
+            image = TF.affine(image, **moves[-1], interpolation=TF.InterpolationMode.BILINEAR)
+        elif chance < 0.5:
+            image = _APPEARANCE[index - len(geometry)](image, strength)
+    side = min(height, width) // 2
+    top, left = (int(torch.randint(length - side + 1, ())) for length in (height, width))
+    return TF.erase(image, top, left, side, side, image.new_full((), 0.5)), moves
+
+
+def warp_mask(mask: torch.Tensor, moves: list[Move]) -> torch.Tensor:
+    """What comes into view is unknown."""
+    for move in moves:
+        mask = TF.affine_mask(mask, **move, fill=UNKNOWN_PIXEL)
+    return mask

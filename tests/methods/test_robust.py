@@ -1,0 +1,150 @@
+import numpy as np
+import pytest
+import torch
+from monai import bundle as zoo
+
+from monai_psscreen import InputError, Screener
+from monai_psscreen.cli import main
+from monai_psscreen.engines.finetuning import output_arguments
+from monai_psscreen.methods import RobustPSScreen
+from monai_psscreen.networks import RobustNet, embed_descriptions
+from monai_psscreen.store import StoredModel
+from monai_psscreen.tasks import DEFAULT_TASKS
+from tests.helpers import (
+    evaluate,
+    open_workflow,
+    probabilities,
+    read_csv,
+    read_json,
+    run,
+    same_weights,
+    screen,
+    weights,
+    write_datasets,
+)
+
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning", "ignore:parsing config")
+
+CONFIGS = "train", "quick", "robust"
+
+
+@pytest.fixture(scope="module")
+def settings(tiny):
+    return tiny | {"backbone": "facebook/dinov2-small", "pretrained": True, "image_size": 56, "cached_views": 2}
+
+
+@pytest.fixture(scope="module")
+def robust(tmp_path_factory, settings):
+    root = tmp_path_factory.mktemp("robust")
+    run(*CONFIGS, bundle_root=root, **settings)
+    return root
+
+
+def test_grades_are_ordered_and_a_normal_eye_has_no_disease():
+    torch.manual_seed(0)
+    network = RobustNet(backbone="resnet10t", head_width=16, **output_arguments(RobustNet, DEFAULT_TASKS)).eval()
+    images = torch.rand(4, 3, 64, 64)
+    with torch.no_grad():
+        network.whole.weight.normal_()
+        network.offsets[0] = -1e4
+        grades = network(images)[:, 6:]
+        torch.testing.assert_close(grades, grades[:, 1:2] * torch.arange(5))
+        network.offsets[0] = 1e4
+        healthy = network(images)
+    assert (healthy[:, 1:6] < -100).all() and not healthy[:, 6:].argmax(1).any()
+    binary = RobustPSScreen(network)._one_against_rest(torch.cat([healthy[:, :6], grades], dim=1))
+    torch.testing.assert_close(binary[:, 6:].sigmoid(), grades.softmax(1))
+
+
+def test_centred_embeddings_point_apart(text_encoder):
+    def mean_cosine(**options):
+        embeddings = embed_descriptions(DEFAULT_TASKS.descriptions, text_encoder=str(text_encoder), **options)
+        return torch.pdist(torch.nn.functional.normalize(embeddings)).square().mul(-0.5).add(1).mean()
+
+    assert mean_cosine(centred=True) < 0.1 < 0.8 < mean_cosine()
+
+
+def test_frozen_features_are_computed_once_and_a_damaged_entry_again(robust, settings, tmp_path):
+    splits = [row["split"] for row in read_csv(next(robust.glob("runs/*/splits.csv")))]
+    entries = {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in robust.glob("cache/*/*/*.f16")}
+    assert len({content for _, content in entries.values()}) == 2 * splits.count("train") + splits.count("valid")
+    run(*CONFIGS, bundle_root=tmp_path, cache_dir=robust / "cache", **settings)
+    assert same_weights(weights(tmp_path), weights(robust))
+    assert all(path.stat().st_mtime_ns == time for path, (time, _) in entries.items())
+
+    dataset = open_workflow(*CONFIGS, bundle_root=robust, **settings).parser.get_parsed_content("train#dataset")
+    expected = dataset[len(dataset) - 1]["image"]
+    dataset._feature_entry(dataset.data[-1]).write_bytes(b"cut")
+    torch.testing.assert_close(dataset[len(dataset) - 1]["image"], expected, atol=2e-3, rtol=2e-3)
+    other = open_workflow(*CONFIGS, bundle_root=robust, **settings | {"stages": 1}).parser
+    assert not other.get_parsed_content("train#dataset")._feature_entry(dataset.data[0]).exists()
+    with pytest.raises(InputError, match="cached_views needs frozen_stages"):
+        run(*CONFIGS, bundle_root=tmp_path, **settings | {"frozen_stages": 0})
+
+
+def test_thresholds_are_those_that_calibrate_fits(sites, settings, tmp_path):
+    entry = {"images": sites.root / "data/east/photos", "table": sites.root / "data/east/labels.csv"}
+    entry |= {
+        "from_name": "_(?P<eye>left|right)",
+        "labels": {"amd": {"column": "eye", "values": {"left": 0, "right": 1}}},
+    }
+    datasets = write_datasets(
+        tmp_path / "datasets.yaml", *(entry | {"name": s, "split": s} for s in ("train", "valid"))
+    )
+    run(*CONFIGS, bundle_root=tmp_path, **settings | {"datasets": datasets})
+    fitted = read_json(tmp_path / "models/model.json")
+    assert main(["calibrate", "--bundle", str(tmp_path), "--allow-seen"]) == 0
+    again = read_json(tmp_path / "models/model.json")
+    assert 0.5 != fitted["thresholds"]["amd"] == pytest.approx(again["thresholds"]["amd"], abs=0.01)
+    assert fitted["origin"]["calibration"] == again["origin"]["calibration"]
+
+
+def test_it_evaluates_screens_exports_and_packs_offline(robust, sites, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))
+    for name, cache in (("plain", None), ("cached", tmp_path / "cache")):
+        evaluate(robust, tmp_path / name, datasets=sites.datasets, cache_dir=cache)
+    plain, cached = (
+        list(map(probabilities, read_csv(tmp_path / f"{name}/scores.csv"))) for name in ("plain", "cached")
+    )
+    assert len(list(tmp_path.glob("cache/*/*/*.f16"))) == len(plain)
+    np.testing.assert_allclose(cached, plain, atol=1e-3)
+
+    packed = tmp_path / "packed"
+    assert main(["pack", "--bundle", str(robust), "--output", str(packed)]) == 0
+    assert read_json(packed / "configs/train.json")["method"]["_target_"].endswith("RobustPSScreen")
+    network, image = zoo.load("packed", bundle_dir=tmp_path, device="cpu").eval(), torch.rand(1, 3, 56, 56)
+    assert same_weights(network.state_dict(), weights(robust))
+    files = {"config_file": f"{packed}/configs/inference.json", "meta_file": f"{packed}/configs/metadata.json"}
+    zoo.verify_net_in_out("network_def", **files)
+    zoo.ckpt_export("network_def", str(tmp_path / "model.ts"), f"{packed}/models/model.pt", **files)
+    torch.testing.assert_close(torch.jit.load(tmp_path / "model.ts")(image), network(image))
+
+    assert main(["export", "--bundle", str(packed), "--photos", str(sites.photos)]) == 0
+    tables = [
+        list(
+            map(probabilities, screen(packed, sites.photos, tmp_path / runtime, runtime=runtime, report=True).values())
+        )
+        for runtime in ("torch", "onnx", "onnx-int8")
+    ]
+    np.testing.assert_allclose(tables[1], tables[0], atol=1e-4)
+    np.testing.assert_allclose(tables[2], tables[0], atol=0.05)
+    assert (packed / "models/model.int8.onnx").stat().st_size < 0.6 * (packed / "models/model.onnx").stat().st_size
+    for method in ("attention", "gradcam"):
+        assert Screener.from_bundle(packed).heatmaps(next(sites.photos.iterdir()), method=method)["amd"].max() == 1
+
+
+def test_fine_tuning_adds_a_task_and_keeps_the_others(robust, settings, sites, tmp_path):
+    entry = {"name": "a", "images": sites.root / "data/east/photos", "table": sites.root / "data/east/labels.csv"}
+    datasets = write_datasets(tmp_path / "d.yaml", entry | {"labels": {"pathologic_myopia": "amd"}})
+    workflow = open_workflow(*CONFIGS, bundle_root=tmp_path, **settings | {"datasets": datasets, "finetune": robust})
+    network, images = workflow.parser.get_parsed_content("network").eval(), torch.rand(2, 3, 56, 56)
+    torch.testing.assert_close(network(images)[:, :-1], StoredModel(robust).load_network()(images))
+    workflow.run()
+    assert "pathologic_myopia" in StoredModel(tmp_path).tasks
+
+
+@pytest.mark.cuda
+def test_on_a_gpu(settings, sites, tmp_path):
+    run(*CONFIGS, bundle_root=tmp_path, **settings | {"device": "cuda", "frozen_stages": 1, "layer_decay": 0.5})
+    assert 0 <= evaluate(tmp_path, tmp_path / "eval", datasets=sites.datasets)["groups"]["unseen"]["mAUC"] <= 1
