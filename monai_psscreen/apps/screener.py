@@ -14,7 +14,8 @@ from monai_psscreen._threads import map_in_threads
 from monai_psscreen.data.dataset import default_batch_size
 from monai_psscreen.data.folder_dataset import OK, Outcome, collate_readable, examine, segment
 from monai_psscreen.engines import PhotoInferer
-from monai_psscreen.engines.screening import list_files, score, screening_network
+from monai_psscreen.engines.folder_evaluator import score, screening_network
+from monai_psscreen.engines.screening import list_files
 from monai_psscreen.errors import InputError
 from monai_psscreen.reports.heatmaps import disease_outputs, grad_cam, on_original
 from monai_psscreen.reports.predictions import Predictions

@@ -3,8 +3,8 @@
 import hashlib
 import logging
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 from monai_psscreen._files import sha256
 from monai_psscreen._threads import map_in_threads
 from monai_psscreen.data.cells import SPLITS
+from monai_psscreen.data.checks import check_classes, check_rows, copies_across_splits
 from monai_psscreen.data.datasets_file import DatasetSpec, read_datasets_file
 from monai_psscreen.data.layouts import expand_layouts, sources_of
 from monai_psscreen.data.records import Findings, Problem, Record
@@ -170,7 +171,7 @@ def read_datasets(
         left_out[name] = dict(findings.left_out)
         problems += [replace(found, message=f"{name}: {found.message}") for found in findings.problems()]
     assign_splits(records, split_shares)
-    problems += _copies_across_splits(records)
+    problems += copies_across_splits(records)
     if strict and (errors := [problem.message for problem in problems if problem.is_error]):
         raise InputError(f"{path} has {len(errors)} error(s):\n- " + _some(errors, most=30, separator="\n- "))
     return Collection(path=path, tasks=tasks, records=records, left_out=left_out, problems=problems, _specs=specs)
@@ -196,8 +197,8 @@ def _read_dataset(spec: DatasetSpec, tasks: Tasks, findings: Findings, split_tab
     if not any(record.labels for record in records) and not any(problem.is_error for problem in findings.problems()):
         reasons = _some([f"{count} {reason}" for reason, count in findings.left_out.items()]) or "none"
         findings.add("empty_dataset", f"no photo has a label (rows left out: {reasons}). Check its table and folder")
-    _check_rows(records, findings)
-    _check_classes(records, {task for source in sources for task in source.spec.labels}, findings)
+    check_rows(records, findings)
+    check_classes(records, {task for source in sources for task in source.spec.labels}, findings)
     if records and all(record.patient is None for record in records):
         message = "no patient column, so both eyes of a person may fall into different splits. Set patient: if you can"
         findings.add("no_patient", message, is_error=False)
@@ -211,61 +212,3 @@ def _fingerprint(record: Record) -> str:
         return sha256(record.path)
     except OSError:
         return ""
-
-
-def grouped(records: Iterable[Record], key: Callable[[Record], Hashable]) -> list[list[Record]]:
-    """The groups of two or more records that share a key."""
-    groups = defaultdict(list)
-    for record in records:
-        groups[key(record)].append(record)
-    return [group for group in groups.values() if len(group) > 1]
-
-
-def disagreements(records: Sequence[Record]) -> list[str]:
-    """The tasks whose labels cannot all be true of one eye, with those labels."""
-    labels = defaultdict(list)
-    for record in records:
-        for task, label in record.labels.items():
-            labels[task].append(label)
-    return [
-        f"{task} ({' against '.join('/'.join(map(str, label)) for label in dict.fromkeys(given))})"
-        for task, given in labels.items()
-        if not set.intersection(*map(set, given))
-    ]
-
-
-def _check_rows(records: list[Record], findings: Findings) -> None:
-    for group in grouped(records, lambda record: record.name):
-        name = group[0].name
-        if tasks := disagreements(group):
-            message = "photos are listed twice with contradictory labels. Keep one row of each"
-            findings.add("contradiction", message, f"{name}: {_some(tasks)}", name)
-        else:
-            findings.add("repeated_row", "photos are listed twice, and count twice", name, name, is_error=False)
-    for group in grouped((record for record in records if record.split), lambda record: record.unit):
-        if len(splits := sorted({record.split for record in group})) > 1:
-            message = "patients are in two splits. Move each to one, or remove split: to split by patient"
-            for record in group:
-                findings.add(
-                    "patient_in_two_splits", message, f"{record.unit[1]} in {' and '.join(splits)}", record.name
-                )
-
-
-def _check_classes(records: list[Record], tasks: set[str], findings: Findings) -> None:
-    for task in sorted(tasks) if records else ():
-        labels = {record.labels[task] for record in records if task in record.labels}
-        if len(labels) < 2:
-            state = f"only the class {'/'.join(map(str, labels.pop()))}" if labels else "no label at all"
-            findings.add("one_class", f"{task} has {state}, so it cannot be scored on this dataset", is_error=False)
-
-
-def _copies_across_splits(records: list[Record]) -> Iterator[Problem]:
-    for group in grouped((record for record in records if record.fingerprint), lambda record: record.fingerprint):
-        if len({record.split for record in group}) > 1:
-            places = _some([f"{record} ({record.split})" for record in group])
-            yield Problem(
-                kind="duplicate",
-                message=f"Identical photos are in different splits: {places}. Remove all but one.",
-                images=tuple(record.name for record in group),
-                is_error=False,
-            )

@@ -6,7 +6,7 @@ import numpy as np
 from tqdm import tqdm
 
 from monai_psscreen._threads import map_in_threads
-from monai_psscreen.data.collection import disagreements
+from monai_psscreen.data.checks import disagreements
 from monai_psscreen.data.duplicates import HASH_BYTES, perceptual_hash, similar_pairs
 from monai_psscreen.data.masks import mask_problems
 from monai_psscreen.data.records import Problem, Record

@@ -1,11 +1,11 @@
 from .evaluation_plan import EvaluationPlan as EvaluationPlan
 from .evaluator import ScreeningEvaluator as ScreeningEvaluator
+from .folder_evaluator import FolderEvaluator as FolderEvaluator
 from .gcnet_plan import GCNetPlan as GCNetPlan
 from .inferer import PhotoInferer as PhotoInferer
 from .process import finalize as finalize
 from .process import initialize as initialize
 from .runtimes import load_runtime as load_runtime
-from .screening import FolderEvaluator as FolderEvaluator
 from .screening import ScreeningPlan as ScreeningPlan
 from .trainer import DualStreamTrainer as DualStreamTrainer
 from .trainer import TrainerEvents as TrainerEvents

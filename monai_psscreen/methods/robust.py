@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from monai_psscreen.losses import PartialBCELoss
 from monai_psscreen.methods.psscreen import PSScreen
 
 __all__ = ["RobustPSScreen"]
@@ -20,6 +21,9 @@ class RobustPSScreen(PSScreen):
     def __init__(self, network: Any, *, global_weight_decay: float = 0.004, **options: Any) -> None:
         super().__init__(network, **options)
         self.options = {"global_weight_decay": float(global_weight_decay)}
+        # Balancing halves the weight of `normal`, which the losses of all the diseases then outvote through the gate.
+        for loss in (module for module in self.modules() if isinstance(module, PartialBCELoss)):
+            loss.balanced_output = None
 
     def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:
         (group,), own = super().parameter_groups(learning_rate), self.network.whole.weight

@@ -22,10 +22,12 @@ class GlobalLinear(nn.Module):
         self.norm = nn.BatchNorm1d(in_features, affine=False)
         self.weight = nn.Parameter(torch.zeros(num_outputs, in_features))
         self.bias = nn.Parameter(torch.zeros(num_outputs))
+        # A rare class needs a large bias. Scaled up, it gets there in a short run, and weight decay hardly holds it.
+        self.bias_gain = 10.0
 
     def forward(self, feature_map: torch.Tensor, token: torch.Tensor) -> torch.Tensor:
         summary = torch.cat([feature_map.mean((2, 3)), token], dim=1)
-        return F.linear(self.norm(summary.float()), self.weight, self.bias)
+        return F.linear(self.norm(summary.float()), self.weight, self.bias_gain * self.bias)
 
     def class_maps(self, feature_map: torch.Tensor) -> torch.Tensor:
         """Where the positions add more than their average to each logit."""

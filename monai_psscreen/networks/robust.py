@@ -63,7 +63,7 @@ class RobustNet(PSScreenNet):
     def _branches(self, features: torch.Tensor, feature_map: torch.Tensor, token: torch.Tensor) -> torch.Tensor:
         scores = torch.stack([self.forward_head(features), self.whole(feature_map, token).float()])
         # Sums, because autocast would round a matrix product.
-        logits = (scores.unsqueeze(-1) * self.ordering).sum(2) + self.offsets
+        logits = (scores.unsqueeze(-1) * self.ordering).sum(2) + self.whole.bias_gain * self.offsets
         return logits + (F.logsigmoid(-logits).unsqueeze(-1) * self.gating).sum(2)
 
     def _cut_at_last_map(self, image: torch.Tensor) -> tuple[torch.Tensor, Callable[[torch.Tensor], torch.Tensor]]:

@@ -17,6 +17,7 @@ from monai_psscreen import InputError, Screener
 from monai_psscreen.apps.study.study_file import plan_runs, read_study
 from monai_psscreen.cli import main
 from monai_psscreen.store import StoredModel
+from monai_psscreen.structures import cup_to_disc_ratio
 from tests.helpers import (
     CONFIGS,
     GCNET,
@@ -70,8 +71,8 @@ def test_it_learns_and_the_figures_are_those_of_the_written_masks(discs, tmp_pat
         true = np.asarray(Image.open(discs.masks / score["image"].replace("jpg", "png")))
         assert set(np.unique(found)) == {0, 128, 255}
         dice.append(reference.f1_score(true.ravel() < 255, found.ravel() < 255))
-        ratio = (true == 0).any(1).sum() / (true < 255).any(1).sum()
-        assert float(row["vertical_cup_to_disc_ratio"]) == pytest.approx(ratio, abs=0.15)
+        ratio = cup_to_disc_ratio((found < 255).astype(int) + (found == 0), ["background", "rim", "cup"])
+        assert float(row["vertical_cup_to_disc_ratio"]) == pytest.approx(ratio, abs=1e-4)
         assert row["message"] == ""
     figures = metrics["datasets"]["discs"]
     assert figures["masks"]["disc"]["Dice"] == pytest.approx(np.mean(dice), abs=1e-3)
