@@ -20,11 +20,11 @@ def paired_differences(pairs: Sequence[Sequence[Path]]) -> dict[Key, dict[str, E
 
     def statistics(weights: np.ndarray) -> Statistics:
         figures = [paper_statistics(scores, weights) for scores in evaluations]
-        results = {}
+        sides: Statistics = {}
         for key in (key for key in figures[0] if all(key in each for each in figures)):
             first, second = (np.mean([each[key] for each in figures[side::2]], axis=0) for side in (0, 1))
-            results |= {(*key, "first"): first, (*key, "second"): second, (*key, "difference"): second - first}
-        return results
+            sides |= {(*key, "first"): first, (*key, "second"): second, (*key, "difference"): second - first}
+        return sides
 
     results: dict[Key, dict[str, Estimate]] = {}
     for key, estimate in bootstrap(evaluations[0], statistics).items():

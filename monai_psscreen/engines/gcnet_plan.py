@@ -52,7 +52,7 @@ class GCNetPlan(TrainingPlan):
         records, quotas = self.collection.split("train"), self.collection.quotas()
         if not self.settings.balance:
             return {"datasets": [record.dataset for record in records], "quotas": quotas}
-        groups = [(record.dataset, *sorted(record.labels.items()), bool(record.mask)) for record in records]
+        groups = [(record.dataset, tuple(sorted(record.labels.items())), bool(record.mask)) for record in records]
         roots = {group: math.sqrt(size) for group, size in Counter(groups).items()}
         totals = {name: sum(root for group, root in roots.items() if group[0] == name) for name in quotas}
         shares = {group: root / totals[group[0]] * quotas[group[0]] for group, root in roots.items()}

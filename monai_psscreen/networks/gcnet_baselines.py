@@ -40,8 +40,9 @@ class EncoderDecoderNet(SegmentingNetwork):
     def __init__(
         self, *, num_outputs: int, num_structures: int, width: float = 1.0, dropout: float = 0.0, **encoder: Any
     ) -> None:
-        own = {"num_outputs": num_outputs, "num_structures": num_structures, "width": width, "dropout": dropout}
-        super().__init__(**encoder, **own)
+        super().__init__(
+            **encoder, num_outputs=num_outputs, num_structures=num_structures, width=width, dropout=dropout
+        )
         self.decoder = Decoder(self.backbone.channels, width=width, dropout=dropout)
         self.segmentation = nn.Conv2d(self.decoder.out_channels, num_structures, 1)
         self.classifier = classifier(self.backbone.out_channels, num_outputs)
