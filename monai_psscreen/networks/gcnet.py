@@ -48,6 +48,8 @@ class GCNet(SegmentingNetwork):
         self.metric = nn.Sequential(*(block(*pair) for pair in pairwise(map(channels, (128, 64, 16, 8)))))
         self.embedding = nn.Conv2d(channels(8), 2, 1)
         self.gate = block(deepest, shared, kernel=1)
+        # The gate starts open. From the usual start, a narrow one shuts for some photos, and their masks are lost.
+        self.gate[1].load_state_dict({"weight": torch.full((shared,), 0.1), "bias": torch.ones(shared)}, strict=False)
         self.segmentation = nn.Sequential(block(shared, channels(64)), nn.Conv2d(channels(64), num_structures, 1))
         self.classifier = classifier(deepest + multiscale + channels(8), num_outputs)
 

@@ -62,6 +62,7 @@ def test_the_published_width_takes_a_step_and_has_both_links():
     assert [unit.conv2.dilation[0] for unit in network.backbone.parts[-1]] == [1, 4, 4]
     assert [step[0][0].out_channels for step in network.decoder.steps] == [1024, 512, 256, 64]
     assert network.classifier[0].in_features == 2048 + 1024 + 8
+    assert network.gate(torch.randn(8, 2048, 1, 1)).min() > 0.5
     outputs = network.forward_all(image)
     assert (outputs["segmentation"].shape[1:], outputs["embedding"].shape[1:]) == ((5, 32, 48), (2, 32, 48))
     for output, layer in (("logits", network.metric), ("segmentation", network.gate)):
