@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from filelock import FileLock
+
 from monai_psscreen.apps.study.results import collect_rows
 from monai_psscreen.apps.study.runner import run_all
 from monai_psscreen.apps.study.sites import COLUMNS, comparison_row, plan_comparisons
@@ -20,7 +22,8 @@ def study(file: Path, *, bundle: Path | None, datasets: Path | None, output: Pat
         runs = plan_runs(spec, file, bundle=bundle, datasets=datasets, output=output)
     run_all([run for own in runs for run in own])
     columns, rows = (COLUMNS, list(map(comparison_row, comparisons))) if spec.hold_out else collect_rows(spec, runs)
-    print("\n" + write_study(output / file.stem, spec.title or file.stem, columns, rows, notes))
+    with FileLock(output / "tables.lock"):  # processes that share a study end together
+        print("\n" + write_study(output / file.stem, spec.title or file.stem, columns, rows, notes))
     print(f"Wrote {output / file.stem}.md, .csv, .tex and .png.")
     failed = [run for own in runs for run in own if not run.finished]
     for run in failed:
