@@ -4,7 +4,7 @@ from .dataset import PhotoDataset as PhotoDataset
 from .dataset import photo_loader as photo_loader
 from .folder_dataset import FolderDataset as FolderDataset
 from .frozen import FrozenFeatureDataset as FrozenFeatureDataset
-from .masks import MaskedPhotoDataset as MaskedPhotoDataset
+from .masked_dataset import MaskedPhotoDataset as MaskedPhotoDataset
 from .records import Problem as Problem
 from .records import Record as Record
 from .sampler import MultiDatasetBatchSampler as MultiDatasetBatchSampler

@@ -57,7 +57,13 @@ class EvaluationWriter(_Writer):
 
     def _write(self, engine: Any) -> None:
         plan, settings, scores = self._plan, self._plan.settings, engine.state.scores
-        metrics = ClinicalMetrics(scores, plan.model.tasks, plan.decisions, prevalence=settings.prevalence)
+        metrics = ClinicalMetrics(
+            scores,
+            plan.model.tasks,
+            plan.decisions,
+            prevalence=settings.prevalence,
+            accuracy=plan.model._info.family == "gcnet",
+        )
         estimates = metrics.estimate(resamples=settings.resamples, seed=settings.seed)
         counts = {
             dataset: {

@@ -20,11 +20,21 @@ class ClinicalMetrics:
     """Figures are keyed by their path in ``metrics.json``; a subgroup's start with ``subgroups, column, value``.
 
     Attributes:
+        accuracy: whether to add GCNet's metrics: accuracy, precision and recall.
         binary: each task from its referable grade on, and the referral of patients.
         subgroups: the rows of each value of each column.
     """
 
-    def __init__(self, scores: Scores, tasks: Tasks, decisions: Decisions, *, prevalence: float | None = None) -> None:
+    def __init__(
+        self,
+        scores: Scores,
+        tasks: Tasks,
+        decisions: Decisions,
+        *,
+        prevalence: float | None = None,
+        accuracy: bool = False,
+    ) -> None:
+        self.accuracy = accuracy
         self.scores = scores
         self.prevalence = prevalence
         self.binary = {
@@ -74,7 +84,7 @@ class ClinicalMetrics:
         for key, binary, rows in self._cells():
             for metric, values in screening_metrics(binary, weights[:, rows], self.prevalence).items():
                 statistics[*key, metric] = values
-            if (task := self.scores.tasks.get(key[-1])) is not None:
+            if self.accuracy and (task := self.scores.tasks.get(key[-1])) is not None:
                 for metric, values in classification_metrics(task.take(rows), weights[:, rows]).items():
                     statistics[*key[:-3], "datasets", *key[-2:], metric] = values
         return statistics
