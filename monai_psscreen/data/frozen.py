@@ -72,11 +72,12 @@ class FrozenFeatureDataset(PhotoDataset):
         super().fill_cache()
         if self._frozen is None:
             return
-        frozen = copy.deepcopy(self._frozen).to(self._device)
         new = [item for item in self._in_own_order() if not self._feature_entry(item).exists()]
-        if new:
-            size = len(new) * 2 * np.prod(self._shape) / 1e9
-            logger.info("Caching the frozen features of %d views of photos (%.1f GB).", len(new), size)
+        if not new:
+            return
+        frozen = copy.deepcopy(self._frozen).to(self._device)
+        size = len(new) * 2 * np.prod(self._shape) / 1e9
+        logger.info("Caching the frozen features of %d views of photos (%.1f GB).", len(new), size)
         quiet = None if logger.isEnabledFor(logging.INFO) else True
         # Tested again as each comes up, because another rank or run may have got there first.
         waiting = (

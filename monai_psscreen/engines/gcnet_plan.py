@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from typing import Any
 
-from monai_psscreen.data import Collection, read_datasets
+from monai_psscreen.data import Collection
 from monai_psscreen.data.masks import keep_masks, refuse_bad_masks
 from monai_psscreen.engines.training_plan import TrainingPlan
 from monai_psscreen.errors import InputError
@@ -34,10 +34,9 @@ class GCNetPlan(TrainingPlan):
             self.structures = self._parent.structures
             self.collection._require_structures(self.structures)
 
-    def _read(self, tasks: Tasks) -> Collection:
+    def _read(self, tasks: Tasks, **options: Any) -> Collection:
         settings = self.settings
-        collection = read_datasets(settings.datasets, tasks=tasks, split_shares=settings.split_shares)
-        collection = collection.without_sites(settings.held_out_sites)
+        collection = super()._read(tasks, split_shares=settings.split_shares, **options)
         refuse_bad_masks(collection.records)
         if settings.max_masks is not None:
             keep_masks(collection.records, settings.max_masks, seed=settings.seed)

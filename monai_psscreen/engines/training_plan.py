@@ -42,8 +42,8 @@ class TrainingPlan:
         self.image_size = (parent or settings).image_size
         self.crop = (parent or settings).crop
 
-    def _read(self, tasks: Tasks) -> Collection:
-        return read_datasets(self.settings.datasets, tasks=tasks).without_sites(self.settings.held_out_sites)
+    def _read(self, tasks: Tasks, **options: Any) -> Collection:
+        return read_datasets(self.settings.datasets, tasks=tasks, **options).without_sites(self.settings.held_out_sites)
 
     @cached_property
     def run_folder(self) -> Path:

@@ -41,7 +41,12 @@ class ClassMapNet(ScreeningNetwork):
 
 def _pooled(maps: torch.Tensor, boost: float) -> tuple[torch.Tensor, torch.Tensor]:
     maps = maps.float()
-    return (maps + (boost - 1) * maps.relu()).mean((2, 3)), (maps - maps.mean((2, 3), keepdim=True)).relu()
+    return (maps + (boost - 1) * maps.relu()).mean((2, 3)), above_average(maps)
+
+
+def above_average(maps: torch.Tensor) -> torch.Tensor:
+    """Where positions add more than their average to each logit."""
+    return (maps - maps.mean((2, 3), keepdim=True)).relu()
 
 
 class _SideBySide(nn.Module):

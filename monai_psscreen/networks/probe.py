@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from monai_psscreen.networks.backbone import Backbone
 from monai_psscreen.networks.base import ScreeningNetwork
+from monai_psscreen.networks.class_maps import above_average
 
 __all__ = ["ProbeNet"]
 
@@ -30,12 +31,10 @@ class GlobalLinear(nn.Module):
         return F.linear(self.norm(summary.float()), self.weight, self.bias_gain * self.bias)
 
     def class_maps(self, feature_map: torch.Tensor) -> torch.Tensor:
-        """Where the positions add more than their average to each logit."""
         variance = self.norm.running_var
         assert variance is not None
         weight = (self.weight * (variance + self.norm.eps).rsqrt())[:, : feature_map.shape[1]]
-        maps = torch.einsum("oc,bchw->bohw", weight, feature_map.float())
-        return (maps - maps.mean((2, 3), keepdim=True)).relu()
+        return above_average(torch.einsum("oc,bchw->bohw", weight, feature_map.float()))
 
 
 class ProbeNet(ScreeningNetwork):
