@@ -75,7 +75,7 @@ def check(folder: Path) -> None:
 def screen(folder: Path) -> None:
     draw_photos(folder / "all", 20_000, 128)
     network = PSScreenNet(backbone="resnet18", stages=3, head_width=256, head_pool=1)
-    store.StoredModel(folder)._save(network, store.describe(network, DEFAULT_TASKS, image_size=(64, 64)))
+    store.StoredModel(folder).save(network, store.describe(network, DEFAULT_TASKS, image_size=(64, 64)))
     command = [
         "-m",
         "monai.bundle",

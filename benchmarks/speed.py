@@ -196,7 +196,7 @@ def set_up(folder: Path, photos: Path | None) -> None:
     for name, weight in network.named_parameters():
         if name.endswith("bn3.weight"):  # timm starts these at zero, which would leave int8 nothing to do
             torch.nn.init.constant_(weight, 0.15)
-    store.StoredModel(folder)._save(network, store.describe(network, DEFAULT_TASKS, image_size=(512, 512)))
+    store.StoredModel(folder).save(network, store.describe(network, DEFAULT_TASKS, image_size=(512, 512)))
 
 
 def main() -> None:

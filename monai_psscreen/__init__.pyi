@@ -10,6 +10,7 @@ from . import settings as settings
 from . import store as store
 from . import tasks as tasks
 from . import transforms as transforms
+from . import workflows as workflows
 from .apps.screener import Screener as Screener
 from .errors import InputError as InputError
 

@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""The installed bundle's files, and writing files so that they appear whole or not at all."""
 
 import hashlib
 import json
@@ -9,6 +9,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from monai_psscreen.errors import InputError
+
+_PACKAGE = Path(__file__).parent
+
+
+def bundle_template(model: str = "psscreen") -> Path:
+    """The wheel carries the bundle inside the package; a checkout has it beside the package."""
+    root = _PACKAGE / "_bundle" if (_PACKAGE / "_bundle").is_dir() else _PACKAGE.parent / "bundle"
+    return root if model == "psscreen" else root / model
 
 
 def partial_path(path: Path) -> Path:

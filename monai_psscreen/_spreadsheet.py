@@ -1,7 +1,7 @@
 """Writing tables whose cells stay text in a spreadsheet."""
 
 import csv
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from monai_psscreen._files import atomic
@@ -23,3 +23,7 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
         writer = csv.writer(file)
         writer.writerow(map(as_text, header))
         writer.writerows(map(as_text, row) for row in rows)
+
+
+def write_columns(path: Path, columns: Mapping[str, Sequence[object]]) -> None:
+    write_csv(path, list(columns), zip(*columns.values(), strict=True))

@@ -1,6 +1,7 @@
 """The one exception that users are meant to read."""
 
-from collections.abc import Sequence
+import difflib
+from collections.abc import Iterable, Sequence
 
 from pydantic import ValidationError
 
@@ -11,14 +12,19 @@ class InputError(ValueError):
     """A file or setting cannot be used. The message names the cause and what to do."""
 
 
-def _some(items: Sequence[object], *, most: int = 5, separator: str = ", ") -> str:
+def first_few(items: Sequence[object], *, most: int = 5, separator: str = ", ") -> str:
     """The first few items, and how many more there are."""
     shown = separator.join(str(item) for item in items[:most])
     shown = shown.encode(errors="backslashreplace").decode()  # a file name that is not UTF-8 could not be printed
     return shown if len(items) <= most else f"{shown}{separator}and {len(items) - most} more"
 
 
-def _explain(error: ValidationError) -> list[str]:
+def did_you_mean(typed: str, known: Iterable[str]) -> str:
+    """A sentence to append to a message; empty if nothing is close."""
+    return "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(typed, list(known), 1, cutoff=0.8))
+
+
+def explain(error: ValidationError) -> list[str]:
     """One line per fault, naming the key and the value."""
     lines = []
     for fault in error.errors():

@@ -1,6 +1,7 @@
 """The bundle's settings, validated once.
 
-MONAI passes ``--pretrained false`` on as text, and ``--output_dir 2024`` as a number.
+MONAI passes ``--pretrained false`` on as text, and ``--output_dir 2024`` as a number. Every setting has a
+default, that of the shipped config, because users hold copies of configs that lack the newer ones.
 """
 
 import os
@@ -22,7 +23,7 @@ from pydantic import (
     field_validator,
 )
 
-from monai_psscreen.errors import InputError, _explain
+from monai_psscreen.errors import InputError, explain
 
 __all__ = ["EvaluationSettings", "GCNetSettings", "InferenceSettings", "TrainingSettings"]
 
@@ -31,6 +32,11 @@ Runtime = Literal["torch", "onnx", "onnx-int8"]
 Location = Annotated[Path, BeforeValidator(lambda value: Path(str(value)).expanduser())]
 Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value or [])]
 Side = Annotated[int, Field(ge=32, le=4096)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Schedule = Literal["step", "cosine", "polynomial"]
+
+# These suit a run to the machine, and leave what is learnt alone.
+OF_THE_MACHINE = ("device", "workers", "compile", "activation_checkpointing", "cache_dir")
 
 
 def parse_rule(rule: Any) -> Any:
@@ -69,7 +75,7 @@ class Validated(BaseModel):
         try:
             super().__init__(**values)
         except ValidationError as error:
-            raise InputError("Invalid setting " + "; ".join(_explain(error))) from error
+            raise InputError("Invalid setting " + "; ".join(explain(error))) from error
 
 
 class CommonSettings(Validated):
@@ -79,30 +85,36 @@ class CommonSettings(Validated):
     workers: NonNegativeInt | None = None
 
 
-class RunSettings(CommonSettings):
-    """The top-level keys that both bundles' ``train.json`` have. Those files hold the defaults."""
+def _in_bundle(name: str) -> Any:
+    return Field(default_factory=lambda values: values["bundle_root"] / name)
 
-    datasets: Location
-    held_out_sites: Names
-    backbone: str
-    pretrained: bool | Location
-    finetune: Location | None
-    image_size: tuple[Side, Side]
-    crop: bool
-    frozen_stages: int | Literal["all"]
-    epochs: PositiveInt
-    steps_per_epoch: PositiveInt | None
-    batch_size: PositiveInt
-    learning_rate: PositiveFloat
-    weight_decay: NonNegativeFloat
-    schedule: Literal["step", "cosine", "polynomial"]
-    loss_variant: Literal["code", "paper"]
-    keep: Literal["mF", "mQWK", "mAUC", "last"]
-    fit_thresholds: bool
-    seed: int = Field(ge=0, lt=2**32)
-    compile: bool | Literal["auto"]
-    cache_dir: Location | None
-    resume: bool
+
+class RunSettings(CommonSettings):
+    """The top-level keys that both bundles' ``train.json`` have."""
+
+    datasets: Location = _in_bundle("datasets.yaml")
+    held_out_sites: Names = []
+    task_names: Names = []
+    backbone: str = "resnet101.tv_in1k"
+    pretrained: bool | Location = True
+    finetune: Location | None = None
+    image_size: tuple[Side, Side] = (512, 512)
+    crop: bool = True
+    frozen_stages: int | Literal["all"] = 0
+    epochs: PositiveInt = 20
+    steps_per_epoch: PositiveInt | None = None
+    val_interval: PositiveInt = 1
+    batch_size: PositiveInt = 16
+    learning_rate: PositiveFloat = 1e-5
+    weight_decay: NonNegativeFloat = 5e-4
+    schedule: Schedule = "step"
+    loss_variant: Literal["code", "paper"] = "code"
+    keep: Literal["mF", "mQWK", "mAUC", "last"] = "mF"
+    fit_thresholds: bool = False
+    seed: Seed = 0
+    compile: bool | Literal["auto"] = "auto"
+    cache_dir: Location | None = _in_bundle("cache")
+    resume: bool = False
 
     @field_validator("image_size", mode="before")
     @classmethod
@@ -110,6 +122,11 @@ class RunSettings(CommonSettings):
         if isinstance(size, str) and len(sides := re.findall(r"\d+", size)) == 2:
             return sides
         return size if isinstance(size, list | tuple) else (size, size)
+
+    @field_validator("task_names", mode="before")
+    @classmethod
+    def _between_commas(cls, names: Any) -> Any:
+        return [name.strip() for name in names.split(",")] if isinstance(names, str) else names
 
     @field_validator("pretrained", mode="before")
     @classmethod
@@ -119,55 +136,62 @@ class RunSettings(CommonSettings):
             raise ValueError(f"expected true, false or a file of weights, and {value} is not a file")
         return flags.get(str(value).lower(), value)
 
-    def _recipe(self) -> dict[str, Any]:
+    def recipe(self) -> dict[str, Any]:
         """The settings that decide what is learnt, as JSON."""
-        machine = {"bundle_root", "datasets", "device", "precision", "workers", "compile", "cache_dir", "resume"}
-        return self.model_dump(mode="json", exclude=machine | {"activation_checkpointing"})
+        return self.model_dump(mode="json", exclude={*OF_THE_MACHINE, "bundle_root", "datasets", "precision", "resume"})
 
 
 class TrainingSettings(RunSettings):
     """The top-level keys of PSScreen's ``train.json``, which docs/training.md explains."""
 
-    text_encoder: str
-    text_embeddings: Literal["real", "centred", "random"]
-    normalize: bool
-    stages: PositiveInt | None
-    quotas_by_size: bool
-    cached_views: NonNegativeInt
-    backbone_learning_rate: PositiveFloat | None
-    layer_decay: float = Field(gt=0, le=1)
-    head_width: int = Field(ge=2)
-    head_pool: PositiveInt
-    feature_distillation_weight: NonNegativeFloat
-    self_distillation_weight: NonNegativeFloat
-    pseudo_label_weight: NonNegativeFloat
-    pseudo_label_threshold: float = Field(ge=0.5, le=1)
-    warmup_epochs: NonNegativeInt
-    complete_labels: bool
-    hide_labels: float = Field(ge=0, lt=1)
-    activation_checkpointing: bool
+    text_encoder: str = "emilyalsentzer/Bio_ClinicalBERT"
+    text_embeddings: Literal["real", "centred", "random"] = "real"
+    normalize: bool = False
+    stages: PositiveInt | None = None
+    quotas_by_size: bool = False
+    cached_views: NonNegativeInt = 0
+    backbone_learning_rate: PositiveFloat | None = None
+    layer_decay: float = Field(1.0, gt=0, le=1)
+    head_width: int = Field(1024, ge=2)
+    head_pool: PositiveInt = 2
+    feature_distillation_weight: NonNegativeFloat = 0.05
+    self_distillation_weight: NonNegativeFloat = 1.0
+    pseudo_label_weight: NonNegativeFloat = 0.6
+    pseudo_label_threshold: float = Field(0.95, ge=0.5, le=1)
+    warmup_epochs: NonNegativeInt = 5
+    complete_labels: bool = True
+    hide_labels: float = Field(0.0, ge=0, lt=1)
+    activation_checkpointing: bool = False
 
 
 class GCNetSettings(RunSettings):
     """The top-level keys of GCNet's ``train.json``, which docs/gcnet.md explains."""
 
-    split_shares: Annotated[list[PositiveFloat], Field(min_length=2, max_length=3)] | None
-    max_masks: NonNegativeInt | None
-    balance: bool
-    width: float = Field(gt=0, le=4)
-    output_stride: PositiveInt
-    augmentation: Literal["pepper", "fundus"]
-    vertical_flip: bool
-    optimizer_name: Literal["sgd", "adam"]
-    classification_loss: Literal["cross_entropy", "binary", "focal"]
-    classification_weight: NonNegativeFloat
-    segmentation_weight: NonNegativeFloat
-    embedding_weight: NonNegativeFloat
-    pull_weight: NonNegativeFloat
-    push_weight: NonNegativeFloat
-    size_weight: NonNegativeFloat
-    pseudo_masks: Literal["confidence", "ups"] | None
-    pseudo_mask_threshold: float = Field(ge=0, le=1)
+    backbone: str = "resnet50.a1_in1k"
+    image_size: tuple[Side, Side] = (256, 256)
+    crop: bool = False
+    frozen_stages: int | Literal["all"] = 2
+    epochs: PositiveInt = 300
+    batch_size: PositiveInt = 4
+    learning_rate: PositiveFloat = 1e-3
+    schedule: Schedule = "polynomial"
+    split_shares: Annotated[list[PositiveFloat], Field(min_length=2, max_length=3)] | None = None
+    max_masks: NonNegativeInt | None = None
+    balance: bool = False
+    width: float = Field(1.0, gt=0, le=4)
+    output_stride: PositiveInt = 4
+    augmentation: Literal["pepper", "fundus"] = "pepper"
+    vertical_flip: bool = True
+    optimizer_name: Literal["sgd", "adam", "adamw"] = "sgd"
+    classification_loss: Literal["cross_entropy", "binary", "focal"] = "cross_entropy"
+    classification_weight: NonNegativeFloat = 1.0
+    segmentation_weight: NonNegativeFloat = 1.0
+    embedding_weight: NonNegativeFloat = 1.0
+    pull_weight: NonNegativeFloat = 1.0
+    push_weight: NonNegativeFloat = 1.0
+    size_weight: NonNegativeFloat = 0.01
+    pseudo_masks: Literal["confidence", "ups"] | None = "confidence"
+    pseudo_mask_threshold: float = Field(0.7, ge=0, le=1)
 
     @field_validator("batch_size")
     @classmethod
@@ -178,44 +202,41 @@ class GCNetSettings(RunSettings):
 
 
 class ScoringSettings(CommonSettings):
-    output_dir: Location
-    runtime: Runtime
-    batch_size: PositiveInt | None
-    referral: Rule | None
-    report: bool
+    runtime: Runtime = "torch"
+    batch_size: PositiveInt | None = None
+    referral: Rule | None = None
+    report: bool = True
 
 
-class LabelledSettings(CommonSettings):
-    datasets: Location
-    split: Literal["train", "valid", "test"]
-    site: str | None = None
-    allow_seen: bool
-    referral: Rule | None
-
-
-class EvaluationSettings(ScoringSettings, LabelledSettings):
+class EvaluationSettings(ScoringSettings):
     """The top-level keys of ``evaluate.json``."""
 
-    cache_dir: Location | None
-    prevalence: float | None = Field(gt=0, lt=1)
-    mistakes: NonNegativeInt
-    resamples: int = Field(ge=100)
-    seed: int = Field(ge=0, lt=2**32)
+    datasets: Location = _in_bundle("datasets.yaml")
+    output_dir: Location = _in_bundle("eval")
+    split: Literal["train", "valid", "test"] = "test"
+    site: str | None = None
+    allow_seen: bool = False
+    cache_dir: Location | None = None
+    prevalence: float | None = Field(None, gt=0, lt=1)
+    mistakes: NonNegativeInt = 8
+    resamples: int = Field(1000, ge=100)
+    seed: Seed = 0
 
 
 class InferenceSettings(ScoringSettings):
     """The top-level keys of ``inference.json``."""
 
-    dataset_dir: Location
-    resume: bool
-    heatmap: Literal["attention", "gradcam"]
-    heatmaps: NonNegativeInt | Literal["all"]
-    patient_from_name: re.Pattern[str] | None
-    patient_table: Location | None
-    patient_column: str
-    image_column: Names
-    table_sheet: str | None
-    table_encoding: str
-    boxes: Location | None
-    box_columns: list[str] = Field(min_length=4, max_length=4)
-    box_class: NonNegativeInt | None
+    dataset_dir: Location = _in_bundle("photos")
+    output_dir: Location = _in_bundle("results")
+    resume: bool = True
+    heatmap: Literal["attention", "gradcam"] = "attention"
+    heatmaps: NonNegativeInt | Literal["all"] = 50
+    patient_from_name: re.Pattern[str] | None = None
+    patient_table: Location | None = None
+    patient_column: str = "patient"
+    image_column: Names = ["image"]
+    table_sheet: str | None = None
+    table_encoding: str = "utf-8"
+    boxes: Location | None = None
+    box_columns: list[str] = Field(["left", "top", "right", "bottom"], min_length=4, max_length=4)
+    box_class: NonNegativeInt | None = None

@@ -3,21 +3,23 @@
 import hashlib
 import io
 import json
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_serializer
 from torch import nn
 
 from monai_psscreen import networks
 from monai_psscreen._files import copy_file, flush_to_disk, partial_path, sha256, write_json, writing
 from monai_psscreen.decisions import Decisions
-from monai_psscreen.errors import InputError, _explain, _some
+from monai_psscreen.errors import InputError, explain, first_few
+from monai_psscreen.networks.base import ScreeningNetwork
 from monai_psscreen.tasks import Task, Tasks
 
-__all__ = ["StoredModel"]
+__all__ = ["ModelInfo", "Origin", "StoredModel", "describe"]
 
 FORMAT_VERSION = 1
 
@@ -27,6 +29,65 @@ class NetworkInfo(BaseModel):
 
     name: str
     arguments: dict[str, Any]
+
+
+class DatasetInfo(BaseModel):
+    """What a training dataset gave."""
+
+    photos: int
+    tasks: list[str]
+    licence: str | None = None
+
+
+class CalibrationInfo(BaseModel):
+    """The photos that the thresholds were fitted on."""
+
+    split: str
+    datasets: list[str]
+    photos: int
+    sensitivity: float | None = None
+
+
+class Origin(BaseModel):
+    """How a model came about. Keys that this release does not know are kept.
+
+    Args:
+        run: its folder under ``runs/``.
+        settings: the recipe.
+        built: the parts that the config built, such as ``loss`` and ``optimizer``, with their arguments.
+        boxes: whether it was trained on boxes within the photos.
+        unrecorded_photos: whether it descends from a model whose training photos are not known.
+        weights_sha256: of the model that another was fine-tuned from.
+    """
+
+    model_config = ConfigDict(extra="allow", frozen=True)
+
+    package_version: str | None = None
+    run: str | None = None
+    datasets: dict[str, DatasetInfo] = {}
+    settings: dict[str, Any] = {}
+    built: dict[str, Any] = {}
+    text_encoder_from_hub: bool = False
+    boxes: bool = False
+    method: str | None = None
+    method_options: dict[str, Any] = {}
+    epoch: int | None = None
+    validation: dict[str, Any] = {}
+    calibration: CalibrationInfo | None = None
+    unrecorded_photos: bool = False
+    finetuned_from: "Origin | None" = None
+    weights_sha256: str | None = None
+
+    def lineage(self) -> Iterator["Origin"]:
+        """This origin, and those of the models that it was fine-tuned from."""
+        yield self
+        yield from self.finetuned_from.lineage() if self.finetuned_from else ()
+
+    @model_serializer(mode="wrap")
+    def _only_what_is_known(self, serialize: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
+        return {
+            key: value for key, value in serialize(self).items() if key in self.model_fields_set and value is not None
+        }
 
 
 class ModelInfo(Decisions):
@@ -40,10 +101,31 @@ class ModelInfo(Decisions):
     crop: bool = True
     family: Literal["psscreen", "gcnet"] = "psscreen"
     structures: dict[str, int] = Field(default_factory=dict)
-    origin: dict[str, Any] = Field(default_factory=dict)
+    origin: Origin = Origin()
+
+    def with_decisions(self, decisions: Decisions, calibration: CalibrationInfo | None) -> Self:
+        origin = self.origin.model_copy(update={"calibration": calibration})
+        return self.model_copy(update={**dict(decisions), "origin": origin})
+
+    def untaught_tasks(self) -> list[str]:
+        """Those that have an output, as ``task_names`` asked, although no training photo was labelled for them."""
+        lineage = list(self.origin.lineage())
+        if not all(origin.datasets for origin in lineage):
+            return []
+        taught = {task for origin in lineage for dataset in origin.datasets.values() for task in dataset.tasks}
+        return [task.name for task in self.tasks if task.name not in taught]
+
+    def network_config(self) -> dict[str, Any]:
+        """The network as a component of a bundle's config, which needs no file and no download."""
+        return {"_target_": f"monai_psscreen.networks.{self.network.name}", **self.network.arguments}
 
 
 def describe(network: Any, tasks: Tasks, **facts: Any) -> ModelInfo:
+    """The description of a network of ``monai_psscreen.networks``, with the default thresholds.
+
+    Args:
+        facts: ``image_size``, and any other field of :class:`ModelInfo`.
+    """
     return ModelInfo(
         network=NetworkInfo(name=type(network).__name__, arguments=network.arguments),
         tasks=list(tasks.values()),
@@ -54,9 +136,18 @@ def describe(network: Any, tasks: Tasks, **facts: Any) -> ModelInfo:
 
 def network_class(name: str) -> Any:
     found = getattr(networks, name) if name in dir(networks) else None
-    if not (isinstance(found, type) and issubclass(found, nn.Module)):
+    if not (isinstance(found, type) and issubclass(found, ScreeningNetwork)):
         raise InputError(f"monai_psscreen.networks has no network {name!r}. A newer release may have it.")
     return found
+
+
+def require_storable(network: Any) -> None:
+    name = type(network).__name__
+    if not (isinstance(network, ScreeningNetwork) and getattr(networks, name, None) is type(network)):
+        raise InputError(
+            f"network_def: a {name} cannot be stored, because a model file may only name a network of "
+            "monai_psscreen.networks. For a plain classifier, use ClassMapNet with any timm model as its backbone."
+        )
 
 
 def serialize(content: object) -> memoryview:
@@ -75,56 +166,65 @@ class StoredModel:
 
     def __init__(self, bundle_root: str | Path) -> None:
         self.bundle_root = Path(str(bundle_root)).expanduser()
-        self._weights = self.bundle_root / "models" / "model.pt"
-        self._description = self._weights.with_suffix(".json")
+        self.weights_path = self.bundle_root / "models" / "model.pt"
+        self._description = self.weights_path.with_suffix(".json")
 
     @cached_property
-    def _info(self) -> ModelInfo:
-        if not self._weights.is_file():
+    def info(self) -> ModelInfo:
+        """The content of ``model.json``, checked against the weights."""
+        if not self.weights_path.is_file():
             raise InputError(
-                f"There is no trained model: {self._weights} does not exist. Run training first, import a model with "
-                "psscreen import-checkpoint, or pass the right --bundle_root."
+                f"There is no trained model: {self.weights_path} does not exist. Run training first, import a model "
+                "with psscreen import-checkpoint, or pass the right --bundle_root."
             )
-        digest = sha256(self._weights)
+        digest = sha256(self.weights_path)
         if self._interrupted(digest):
             return _read_info(partial_path(self._description))
         info = _read_info(self._description)
         if info.weights_sha256 != digest:
-            raise InputError(f"{self._weights} is damaged, or is not the file that {self._description} describes.")
+            raise InputError(f"{self.weights_path} is damaged, or is not the file that {self._description} describes.")
         return info
 
     @cached_property
     def tasks(self) -> Tasks:
-        return Tasks(self._info.tasks)
+        return Tasks(self.info.tasks)
+
+    @property
+    def decisions(self) -> Decisions:
+        """The thresholds, calibration and referral rule."""
+        return Decisions(**{name: getattr(self.info, name) for name in Decisions.model_fields})
 
     @property
     def image_size(self) -> tuple[int, int]:
-        return self._info.image_size
+        return self.info.image_size
 
     @property
     def crop(self) -> bool:
-        return self._info.crop
+        return self.info.crop
 
     @property
     def structures(self) -> dict[str, int]:
         """What the model segments, from the background on, each with its value in a mask file. Empty if it does not."""
-        return self._info.structures
+        return self.info.structures
 
     def load_network(self) -> Any:
         """The network with its weights, on the CPU, in evaluation mode."""
-        arguments = self._info.network.arguments | {"pretrained": False}
-        network = network_class(self._info.network.name)(**arguments)
-        network.load_state_dict(torch.load(self._weights, map_location="cpu", weights_only=True))
+        arguments = self.info.network.arguments | {"pretrained": False}
+        network = network_class(self.info.network.name)(**arguments)
+        network.load_state_dict(torch.load(self.weights_path, map_location="cpu", weights_only=True))
         return network.eval()
 
-    def _save(self, network: nn.Module, info: ModelInfo) -> None:
-        """Both files are written in full before either is replaced, so a failure leaves the previous model."""
+    def save(self, network: nn.Module, info: ModelInfo) -> None:
+        """Store a network, as :func:`describe` describes it.
+
+        Both files are written in full before either is replaced, so a failure leaves the previous model.
+        """
         weights = serialize({key: value.detach().cpu().contiguous() for key, value in network.state_dict().items()})
         info = info.model_copy(update={"weights_sha256": hashlib.sha256(weights).hexdigest()})
-        contents = {self._weights: weights, self._description: memoryview(info.model_dump_json(indent=4).encode())}
+        contents = {self.weights_path: weights, self._description: memoryview(info.model_dump_json(indent=4).encode())}
         self._finish_interrupted_save()
-        with writing(self._weights):
-            self._weights.parent.mkdir(parents=True, exist_ok=True)
+        with writing(self.weights_path):
+            self.weights_path.parent.mkdir(parents=True, exist_ok=True)
             try:
                 for path, content in contents.items():
                     partial_path(path).write_bytes(content)
@@ -136,22 +236,35 @@ class StoredModel:
             for path in contents:
                 partial_path(path).replace(path)
         self._remember(info)
+        self._fit_metadata()
 
-    def _update(self, info: ModelInfo) -> None:
+    def update(self, info: ModelInfo) -> None:
         """Store a new description of the same weights."""
         self._finish_interrupted_save()
         write_json(self._description, info.model_dump(mode="json"))
         self._remember(info)
+        self._fit_metadata()
 
-    def _copy_to(self, folder: Path) -> None:
+    def copy_to(self, folder: Path) -> None:
         """Keep whatever is in ``models/``, readable or not, as the bundle ``folder``."""
         self._finish_interrupted_save()
-        for path in (self._weights, self._description):
+        for path in (self.weights_path, self._description):
             if path.is_file():
                 copy_file(path, folder / "models" / path.name)
 
+    def _fit_metadata(self) -> None:
+        """MONAI's checks and exports take the network's input and output from the bundle's ``metadata.json``."""
+        path = self.bundle_root / "configs" / "metadata.json"
+        if path.is_file():
+            content, names = json.loads(path.read_bytes()), self.tasks.output_names
+            shapes = content.setdefault("network_data_format", {})
+            shapes.setdefault("inputs", {}).setdefault("image", {})["spatial_shape"] = self.image_size
+            prediction = shapes.setdefault("outputs", {}).setdefault("pred", {})
+            prediction |= {"num_channels": len(names), "channel_def": dict(enumerate(names))}
+            write_json(path, content)
+
     def _remember(self, info: ModelInfo) -> None:
-        self.__dict__.update(_info=info, tasks=Tasks(info.tasks))
+        self.__dict__.update(info=info, tasks=Tasks(info.tasks))
 
     def _interrupted(self, digest: str) -> bool:
         """Whether a save was killed after it had replaced the weights and before it replaced their description."""
@@ -164,7 +277,7 @@ class StoredModel:
     def _finish_interrupted_save(self) -> None:
         pending = partial_path(self._description)
         # The first test spares hashing the weights when, as usual, nothing is pending.
-        if pending.is_file() and self._weights.is_file() and self._interrupted(sha256(self._weights)):
+        if pending.is_file() and self.weights_path.is_file() and self._interrupted(sha256(self.weights_path)):
             pending.replace(self._description)
 
 
@@ -182,4 +295,4 @@ def _read_info(path: Path) -> ModelInfo:
     try:
         return ModelInfo.model_validate(content)
     except ValidationError as error:
-        raise InputError(f"{path} is not valid: {_some(_explain(error), separator='; ')}") from error
+        raise InputError(f"{path} is not valid: {first_few(explain(error), separator='; ')}") from error

@@ -11,12 +11,16 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, softmax
 
+from monai_psscreen.errors import InputError
+
 __all__ = ["DEFAULT_TASKS", "NEGATIVE", "POSITIVE", "UNKNOWN", "Task", "Tasks"]
 
 POSITIVE, NEGATIVE, UNKNOWN = 1, -1, 0
 NORMAL = "normal"
 
 Label = tuple[int, ...]
+
+_TITLES = {"amd": "Age-related macular degeneration", NORMAL: "Normal eye"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,11 +31,18 @@ class Task:
         name: its name in the datasets file and in every output.
         descriptions: phrases for the text encoder; one group for a binary task, one per grade for a graded one.
         absent_when_normal: whether a normal eye is negative for it, or has grade 0.
+        title: its name for people, in any language. See ``display_name``.
     """
 
     name: str
     descriptions: tuple[tuple[str, ...], ...]
     absent_when_normal: bool = False
+    title: str = ""
+
+    @property
+    def display_name(self) -> str:
+        """The title; without one, the usual English name."""
+        return self.title or _TITLES.get(self.name) or self.name.replace("_", " ").capitalize()
 
     @property
     def num_outputs(self) -> int:
@@ -93,6 +104,19 @@ class Tasks(Mapping[str, Task]):
         return self._outputs[name]
 
     @property
+    def task_outputs(self) -> list[int]:
+        """The number of outputs of each task."""
+        return [task.num_outputs for task in self.values()]
+
+    @property
+    def output_names(self) -> list[str]:
+        return [
+            f"{name} grade {grade}" if task.graded else name
+            for name, task in self.items()
+            for grade in range(task.num_outputs)
+        ]
+
+    @property
     def normal_output(self) -> int | None:
         """The output of the task ``normal``, whose loss the authors' code balances."""
         return self._outputs[NORMAL].start if NORMAL in self else None
@@ -107,6 +131,15 @@ class Tasks(Mapping[str, Task]):
     def descriptions(self) -> list[tuple[str, ...]]:
         """The phrases of each output."""
         return [phrases for task in self.values() for phrases in task.descriptions]
+
+    def require_same_grades(self, of_data: "Tasks") -> None:
+        """Refuse a datasets file that grades one of a model's tasks in another way."""
+        for name, task in self.items():
+            if name in of_data and of_data[name].num_classes != task.num_classes:
+                raise InputError(
+                    f"The model has {task.num_classes} classes for {name}, and the datasets file "
+                    f"{of_data[name].num_classes}. Give the task the same grades, or another name."
+                )
 
     def encode(self, labels: Mapping[str, Sequence[int] | int | None]) -> np.ndarray:
         """Code one photo's labels as 1 positive, -1 negative, 0 unknown. Labels of other tasks have no output."""

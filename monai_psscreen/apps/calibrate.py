@@ -6,17 +6,18 @@ import numpy as np
 
 from monai_psscreen.data import PhotoDataset, photo_loader
 from monai_psscreen.decisions import Decisions
-from monai_psscreen.engines import EvaluationPlan, ScreeningEvaluator
+from monai_psscreen.engines import ScreeningEvaluator
 from monai_psscreen.errors import InputError
 from monai_psscreen.handlers import ProgressHandler
-from monai_psscreen.metrics.calibration import MIN_CASES, calibration_record, fit_decisions
+from monai_psscreen.metrics.calibration import MIN_CASES, fit_decisions
 from monai_psscreen.metrics.clinical import ClinicalMetrics
 from monai_psscreen.metrics.referral import REFERRAL
 from monai_psscreen.metrics.scores import Scores
 from monai_psscreen.metrics.weighted import screening_metrics
-from monai_psscreen.settings import LabelledSettings
-from monai_psscreen.store import StoredModel
+from monai_psscreen.settings import EvaluationSettings
+from monai_psscreen.store import CalibrationInfo, StoredModel
 from monai_psscreen.tasks import Tasks
+from monai_psscreen.workflows import open_evaluation
 
 
 def calibrate(
@@ -34,17 +35,17 @@ def calibrate(
     if sensitivity is not None and not 0 < sensitivity < 1:
         raise InputError(f"--sensitivity: expected a fraction such as 0.9, got {sensitivity}.")
     datasets = datasets or bundle / "datasets.yaml"
-    settings = LabelledSettings(
+    settings = EvaluationSettings(
         bundle_root=bundle, datasets=datasets, split=split, referral=referral, allow_seen=allow_seen
     )
-    plan = EvaluationPlan(settings, _seen_flag="--allow-seen")
-    model = plan.model
-    dataset = PhotoDataset(plan.collection.items(split, labelled=False), size=model.image_size, crop=model.crop)
+    evaluation = open_evaluation(settings, seen_flag="--allow-seen")
+    model = evaluation.model
+    dataset = PhotoDataset(evaluation.collection.items(split, labelled=False), size=model.image_size, crop=model.crop)
     evaluator = ScreeningEvaluator(
         device=settings.device,
         val_data_loader=photo_loader(dataset, device=settings.device),
         network=model.load_network(),
-        collection=plan.collection,
+        collection=evaluation.collection,
         split=split,
         tasks=model.tasks,
         val_handlers=[ProgressHandler("Scoring")],
@@ -52,26 +53,23 @@ def calibrate(
     evaluator.run()
     logits, scores = evaluator.state.logits, evaluator.state.scores
 
-    decisions, fitted = fit_decisions(logits, scores, model.tasks, plan.decisions, sensitivity=sensitivity)
+    decisions, fitted = fit_decisions(logits, scores, model.tasks, evaluation.decisions, sensitivity=sensitivity)
     if not fitted:
         raise InputError(
             f"No task has {MIN_CASES} positives and {MIN_CASES} negatives in the {split} split. Label more photos."
         )
-    record = calibration_record(scores, split=split, sensitivity=sensitivity)
-    _store(model, decisions, model._info.origin | {"calibration": record})
+    record = CalibrationInfo(
+        split=split, datasets=list(scores.by_dataset()), photos=len(logits), sensitivity=sensitivity
+    )
+    model.update(model.info.with_decisions(decisions, record))
     _report(scores.rescored(logits, model.tasks, decisions), model.tasks, decisions, fitted, sensitivity)
     print(f"\nThese figures are from the photos that were fitted. Stored in {bundle / 'models' / 'model.json'}.")
 
 
 def _reset(bundle: Path) -> None:
     model = StoredModel(bundle)
-    origin = {key: value for key, value in model._info.origin.items() if key != "calibration"}
-    _store(model, Decisions.default(model.tasks), origin)
+    model.update(model.info.with_decisions(Decisions.default(model.tasks), None))
     print("The model is uncalibrated again, with the default thresholds and referral rule.")
-
-
-def _store(model: StoredModel, decisions: Decisions, origin: dict[str, object]) -> None:
-    model._update(model._info.model_copy(update={**dict(decisions), "origin": origin}))
 
 
 def _report(scores: Scores, tasks: Tasks, decisions: Decisions, fitted: list[str], target: float | None) -> None:

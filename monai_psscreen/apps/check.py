@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from monai_psscreen.data import Collection, Problem, Record, read_datasets
-from monai_psscreen.data.inspection import inspect_photos
+from monai_psscreen.data.labels.inspection import inspect_photos
 from monai_psscreen.errors import InputError
 from monai_psscreen.reports.contact_sheet import write_contact_sheet
 from monai_psscreen.tasks import Label
@@ -50,7 +50,7 @@ def _merged(cheap: list[Problem], thorough: list[Problem]) -> list[Problem]:
 
 
 def _count_labels(collection: Collection, dataset: str, records: list[Record]) -> LabelCounts:
-    given = {task for record in records for task in record.labels} | set(collection._specs[dataset].labels)
+    given = collection.declared_tasks(dataset)
     return {task: Counter(record.labels.get(task) for record in records) for task in collection.tasks if task in given}
 
 

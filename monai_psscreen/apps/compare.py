@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from monai_psscreen.errors import InputError, _some
+from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.metrics.bootstrap import Estimate, bootstrap
 from monai_psscreen.metrics.scores import Scores
 from monai_psscreen.metrics.summary import Key, Statistics, nest, paper_statistics
@@ -41,12 +41,12 @@ def _alike(evaluations: list[tuple[Scores, list[str]]]) -> list[Scores]:
     ]
     for (other, _), own in zip(evaluations, photos, strict=True):
         if own != photos[0]:
-            odd = _some(sorted(set(own) ^ set(photos[0])))
+            odd = first_few(sorted(set(own) ^ set(photos[0])))
             raise InputError(f"The evaluations are of different photos ({odd}). Use the same datasets and split.")
         if differing := [
             name for name in shared if not np.array_equal(one.tasks[name].possible, other.tasks[name].possible)
         ]:
-            raise InputError(f"The evaluations have different labels for {_some(differing)}. Use the same tables.")
+            raise InputError(f"The evaluations have different labels for {first_few(differing)}. Use the same tables.")
     if not shared:
         raise InputError("The models have no task in common.")
     return [

@@ -16,22 +16,22 @@ from monai_psscreen.data.folder_dataset import examine
 from monai_psscreen.data.synthetic import Camera, draw_findings, draw_fundus
 from monai_psscreen.engines import PhotoInferer
 from monai_psscreen.engines.runtimes import ONNX_FILES, import_onnx, load_runtime
-from monai_psscreen.engines.screening import list_files
 from monai_psscreen.errors import InputError
 from monai_psscreen.store import StoredModel
 from monai_psscreen.transforms.dictionary import to_tensor
 from monai_psscreen.transforms.preparation import prepare_photo
+from monai_psscreen.workflows.screening import list_files
 
 _CALIBRATION_PHOTOS = 64
 
 
-class _WithAttention(nn.Module):
+class _WithOutputs(nn.Module):
     def __init__(self, network: Any) -> None:
         super().__init__()
         self.network = network
 
-    def forward(self, image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        return self.network.forward_with_attention(image)
+    def forward(self, image: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return tuple(self.network.forward_outputs(image).values())
 
 
 def export(*, bundle: Path, photos: Path | None) -> None:
@@ -43,7 +43,7 @@ def export(*, bundle: Path, photos: Path | None) -> None:
     if len(sample) < 2:
         raise InputError(f"{photos} needs two readable fundus photos or more, best over 100, to calibrate and compare.")
 
-    graphs = {"onnx": _to_onnx(network, model.image_size, "masks" if model.structures else "attention")}
+    graphs = {"onnx": _to_onnx(network, model.image_size)}
     if photos:
         graphs["onnx-int8"] = quantize(graphs["onnx"], sample[::2])
     # Calibration has not seen these.
@@ -52,7 +52,7 @@ def export(*, bundle: Path, photos: Path | None) -> None:
     movement = {}
     for runtime, graph in graphs.items():
         path = bundle / "models" / ONNX_FILES[runtime]
-        onnx.helper.set_model_props(graph, {"weights_sha256": model._info.weights_sha256})
+        onnx.helper.set_model_props(graph, {"weights_sha256": model.info.weights_sha256})
         with atomic(path) as partial:
             partial.write_bytes(graph.SerializeToString())
         movement[runtime] = moved = _movement(model, reference, _logits(load_runtime(model, runtime=runtime), compared))
@@ -68,8 +68,8 @@ def export(*, bundle: Path, photos: Path | None) -> None:
 
 def _real_photos(model: StoredModel, folder: Path) -> Iterator[np.ndarray]:
     for name in np.random.default_rng(0).permutation(list_files(folder)):
-        outcome, pixels = examine(name, folder / name, model)
-        if pixels is not None and not outcome.message:
+        result, pixels = examine(name, folder / name, model)
+        if pixels is not None and not result.message:
             yield pixels
 
 
@@ -79,14 +79,14 @@ def _drawn_photos(model: StoredModel) -> Iterator[np.ndarray]:
         yield prepare_photo(draw_fundus(draw_findings(random), Camera(), random)[0], size=model.image_size).pixels
 
 
-def _to_onnx(network: nn.Module, size: tuple[int, int], maps: str = "attention") -> Any:
+def _to_onnx(network: Any, size: tuple[int, int]) -> Any:
     import_onnx("onnxscript")
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         program: Any = torch.onnx.export(
-            _WithAttention(network).eval(),
+            _WithOutputs(network).eval(),
             (torch.rand(2, 3, *size),),
             input_names=["image"],
-            output_names=["logits", maps],
+            output_names=list(network.eval().forward_outputs(torch.zeros(1, 3, *size))),
             dynamic_shapes=({0: torch.export.Dim("batch")},),
             dynamo=True,
             verbose=False,
@@ -105,9 +105,9 @@ def _logits(network: nn.Module, photos: list[np.ndarray]) -> np.ndarray:
 def _movement(model: StoredModel, before: np.ndarray, after: np.ndarray) -> dict[str, float]:
     shifts, changes = [], []
     for name, task in model.tasks.items():
-        old, new = (model._info.probabilities(task, logits[:, model.tasks.outputs(name)]) for logits in (before, after))
+        old, new = (model.info.probabilities(task, logits[:, model.tasks.outputs(name)]) for logits in (before, after))
         shifts.append(np.abs(new - old).max(1))
-        changes.append(model._info.decide(task, old) != model._info.decide(task, new))
+        changes.append(model.info.decide(task, old) != model.info.decide(task, new))
     return {
         "mean": float(np.mean(shifts)),
         "largest": float(np.max(shifts)),

@@ -9,11 +9,11 @@ import torch
 from monai_psscreen import __version__
 from monai_psscreen._files import sha256
 from monai_psscreen.apps.init import copy_bundle
-from monai_psscreen.engines.runs import new_run
-from monai_psscreen.errors import InputError, _some
+from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.networks import PSScreenNet
 from monai_psscreen.store import StoredModel, describe
 from monai_psscreen.tasks import DEFAULT_TASKS
+from monai_psscreen.workflows.runs import new_run
 
 _RENAMED = {
     "backbone.conv1.": "backbone.parts.0.",
@@ -39,14 +39,14 @@ def import_checkpoint(file: Path, *, bundle: Path) -> None:
         network = PSScreenNet(text_width=theirs["wordFeatures"].shape[1], normalize=False)
         network.load_state_dict(ours)
     except (KeyError, RuntimeError) as error:
-        detail = _some([line.strip()[:200] for line in str(error).splitlines()], most=3, separator=" ")
+        detail = first_few([line.strip()[:200] for line in str(error).splitlines()], most=3, separator=" ")
         raise InputError(f"{file} is not the authors' ResNet-101 checkpoint: {detail}") from error
 
     copy_bundle(bundle)
     model = StoredModel(bundle)
-    model._copy_to(new_run(bundle) / "replaced")
+    model.copy_to(new_run(bundle) / "replaced")
     origin = {"package_version": __version__, "method": "PSScreen", "imported_sha256": sha256(file)}
-    model._save(network, describe(network, DEFAULT_TASKS, image_size=(512, 512), origin=origin))
+    model.save(network, describe(network, DEFAULT_TASKS, image_size=(512, 512), origin=origin))
     print(f"Imported {file} into {bundle}, which is ready for inference and evaluation.")
 
 

@@ -2,18 +2,11 @@
 
 from pathlib import Path
 
-from monai_psscreen._files import copy_file
+from monai_psscreen._files import bundle_template, copy_file
 from monai_psscreen.errors import InputError
 
-_PACKAGE = Path(__file__).parents[1]
 _CONTENT = ("configs/**/*", "docs/*")
 _DATASETS_FILES = ("datasets.yaml", "paper_datasets.yaml", "studies/**/*")
-
-
-def bundle_template(model: str = "psscreen") -> Path:
-    """The wheel carries the bundle inside the package; a checkout has it beside the package."""
-    root = _PACKAGE / "_bundle" if (_PACKAGE / "_bundle").is_dir() else _PACKAGE.parent / "bundle"
-    return root if model == "psscreen" else root / model
 
 
 def copy_bundle(folder: Path, *, model: str = "psscreen", with_datasets: bool = True) -> None:

@@ -1,7 +1,7 @@
 """``psscreen pack``: a trained bundle as the MONAI model zoo wants it.
 
-The result is built from the installed bundle and the model alone. Nothing else is copied from the user's folder, so
-runs, caches, photo names and patient identifiers cannot slip in.
+The result is built from the installed bundle, the model and its run's wiring. Nothing else is copied from the user's
+folder, so runs, caches, photo names and patient identifiers cannot slip in.
 """
 
 import json
@@ -13,13 +13,16 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from monai.bundle import ConfigParser
 
 from monai_psscreen import __version__
 from monai_psscreen._files import atomic, copy_file, write_json, write_text, writing
 from monai_psscreen.apps.init import copy_bundle
 from monai_psscreen.errors import InputError
 from monai_psscreen.reports.model_card import write_model_card
-from monai_psscreen.store import ModelInfo, StoredModel
+from monai_psscreen.store import ModelInfo, Origin, StoredModel
+from monai_psscreen.workflows.config import installed_configs, texts
+from monai_psscreen.workflows.runs import WIRING
 
 _LARGE_FILE_BYTES = 25 * 10**6
 _LOCAL = "(a local file)"
@@ -30,29 +33,30 @@ def pack(
     *, bundle: Path, output: Path, metrics: Path | None, authors: str | None, version: str, weights_url: str | None
 ) -> None:
     model = StoredModel(bundle)
-    info = model._info.model_copy(update={"origin": _without_paths(model._info.origin)})
+    info = model.info.model_copy(update={"origin": _without_paths(model.info.origin)})
     output = output.resolve()
     archive = output.with_name(f"{output.name}.zip")
     if output.exists() and (output.is_file() or any(output.iterdir())):
         raise InputError(f"{output} is not empty. Give --output a new folder; its name becomes the bundle's name.")
     if not re.fullmatch(r"\d+\.\d+\.\d+", version):
         raise InputError(f"--version: expected three numbers such as 0.1.0, got {version!r}.")
-    evaluations = _evaluations(model, metrics)
+    evaluations, wiring = _evaluations(model, metrics), _wiring(model)
 
     with writing(output):
         output.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=output.parent) as scratch:
             folder = Path(scratch, output.name)
             _copy_template(folder, info.family)
-            copy_file(model._weights, folder / "models" / "model.pt")
-            write_json(folder / "models" / "model.json", info.model_dump(mode="json"))
-            _fit_configs(folder / "configs", info)
+            copy_file(model.weights_path, folder / "models" / "model.pt")
+            StoredModel(folder).update(info)
+            _fit_configs(folder / "configs", info, wiring)
+            _copy_scripts(bundle, folder, wiring)
             _fit_metadata(
                 folder / "configs" / "metadata.json", info, name=output.name, authors=authors, version=version
             )
             write_model_card(folder / "docs", info, evaluations, name=output.name, authors=authors)
             _vendor_package(folder / "scripts")
-            is_large = model._weights.stat().st_size > _LARGE_FILE_BYTES
+            is_large = model.weights_path.stat().st_size > _LARGE_FILE_BYTES
             if is_large:
                 entry = {"path": "models/model.pt", "url": weights_url or "", "hash_val": info.weights_sha256}
                 write_text(
@@ -81,21 +85,20 @@ def _copy_template(folder: Path, family: str) -> None:
     )
 
 
-def _without_paths(origin: dict[str, Any]) -> dict[str, Any]:
-    origin = {key: value for key, value in origin.items() if key != "run"}
-    if "settings" in origin:
-        local = {key: _LOCAL for key in ("pretrained", "finetune") if isinstance(origin["settings"].get(key), str)}
-        if "text_encoder" in origin["settings"] and not origin.get("text_encoder_from_hub"):
-            local["text_encoder"] = _LOCAL
-        origin["settings"] = origin["settings"] | local
-    if "finetuned_from" in origin:
-        origin["finetuned_from"] = _without_paths(origin["finetuned_from"])
-    return origin
+def _without_paths(origin: Origin) -> Origin:
+    local = {key: _LOCAL for key in ("pretrained", "finetune") if isinstance(origin.settings.get(key), str)}
+    if "text_encoder" in origin.settings and not origin.text_encoder_from_hub:
+        local["text_encoder"] = _LOCAL
+    built = json.loads(re.sub(r'"(/|~/|[A-Za-z]:\\\\)[^"]*"', f'"{_LOCAL}"', json.dumps(origin.built)))
+    earlier = origin.finetuned_from and _without_paths(origin.finetuned_from)
+    return origin.model_copy(
+        update={"run": None, "settings": origin.settings | local, "built": built, "finetuned_from": earlier}
+    )
 
 
 def _evaluations(model: StoredModel, given: Path | None) -> list[dict[str, Any]]:
     """Only evaluations of these weights with these thresholds describe the model that is packed."""
-    stored = json.loads(model._info.model_dump_json())
+    stored = json.loads(model.info.model_dump_json())
 
     def describes_model(path: Path) -> dict[str, Any] | None:
         try:
@@ -113,24 +116,43 @@ def _evaluations(model: StoredModel, given: Path | None) -> list[dict[str, Any]]
     return [content for content in found if content["split"] == "test" and not content["photos_trained_on"]]
 
 
-def _fit_configs(folder: Path, info: ModelInfo) -> None:
+def _fit_configs(folder: Path, info: ModelInfo, wiring: dict[str, Any]) -> None:
     """``monai.bundle.load`` builds ``network_def`` with no ``bundle_root``, so its arguments must be literal."""
-    network = {"_target_": f"monai_psscreen.networks.{info.network.name}", **info.network.arguments}
-    recipe = {key: value for key, value in info.origin.get("settings", {}).items() if value != _LOCAL}
+    train = ConfigParser(json.loads((folder / "train.json").read_bytes()))
+    recipe = info.origin.settings | info.origin.method_options | {"image_size": info.image_size}
+    recipe |= {key: value for key, value in info.network.arguments.items() if key in recipe}
     recipe.pop("held_out_sites", None)  # of the publisher's data, not of the next user's
-    recipe |= {key: value for key, value in info.network.arguments.items() if key in recipe} | {
-        "image_size": info.image_size
-    }
-    for overlay in (
-        json.loads(path.read_bytes()) for path in [*sorted(folder.glob("methods/*.json")), *folder.glob("robust.json")]
-    ):
-        if overlay["method"]["_target_"].endswith(f".{info.origin.get('method')}"):
-            wiring = {key: value for key, value in overlay.items() if key not in info.origin["settings"]}
-            recipe = wiring | recipe | info.origin.get("method_options", {})
-            break
-    for name, changes in (("train", recipe), ("evaluate", {}), ("inference", {})):
+    train.update(wiring)
+    train.update({key: value for key, value in recipe.items() if key in train and value != _LOCAL})
+    if train.get("network#network") == "@network_def":  # the literal one has no pretrained weights and no text
+        train["network#network"] = train["network_def"]
+    if isinstance(weights := train.get("network#network#pretrained"), str) and not weights.startswith(("$", "@")):
+        train["network#network#pretrained"] = "$@settings.pretrained"
+    write_json(folder / "train.json", train.get())
+    for name in ("train", "evaluate", "inference"):
         path = folder / f"{name}.json"
-        write_json(path, json.loads(path.read_bytes()) | changes | {"network_def": network})
+        write_json(path, json.loads(path.read_bytes()) | {"network_def": info.network_config()})
+
+
+def _wiring(model: StoredModel) -> dict[str, Any]:
+    """How the run differed from ``train.json``. Without its record, the overlay of the model's method stands in."""
+    origin = model.info.origin
+    path = model.bundle_root / "runs" / str(origin.run) / WIRING
+    if path.is_file():
+        return json.loads(path.read_bytes())
+    for name, overlay in installed_configs(model.info.family).items():
+        if name != "train.json" and overlay.get("method", {}).get("_target_", "").endswith(f".{origin.method}"):
+            return {key: value for key, value in overlay.items() if key not in origin.settings}
+    return {}
+
+
+def _copy_scripts(bundle: Path, folder: Path, wiring: dict[str, Any]) -> None:
+    """The user's own modules that the wiring names."""
+    for text in texts(wiring):
+        if match := re.fullmatch(r"(scripts(?:\.\w+)+)\.\w+", text):
+            name = Path(*match[1].split(".")).with_suffix(".py")
+            if (bundle / name).is_file():
+                copy_file(bundle / name, folder / name)
 
 
 def _fit_metadata(path: Path, info: ModelInfo, *, name: str, authors: str | None, version: str) -> None:
@@ -145,18 +167,10 @@ def _fit_metadata(path: Path, info: ModelInfo, *, name: str, authors: str | None
         "numpy_version": installed.pop("numpy"),
         "required_packages_version": installed,
         "description": f"{content['task']}: {', '.join(task.name for task in info.tasks)}",
-        "data_source": ", ".join(info.origin.get("datasets", ["See docs/README.md"])),
+        "data_source": ", ".join(info.origin.datasets or ["See docs/README.md"]),
     }
     if authors:
         content |= {"authors": authors, "copyright": f"Copyright (c) {authors}"}
-    channels = [
-        f"{task.name} grade {grade}" if task.graded else task.name
-        for task in info.tasks
-        for grade in range(task.num_outputs)
-    ]
-    shapes = content["network_data_format"]
-    shapes["inputs"]["image"]["spatial_shape"] = info.image_size
-    shapes["outputs"]["pred"] |= {"num_channels": len(channels), "channel_def": dict(enumerate(channels))}
     write_json(path, content)
 
 

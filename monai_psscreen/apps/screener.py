@@ -1,9 +1,10 @@
 """Screening from Python."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -12,20 +13,34 @@ from PIL import Image
 
 from monai_psscreen._threads import map_in_threads
 from monai_psscreen.data.dataset import default_batch_size
-from monai_psscreen.data.folder_dataset import OK, Outcome, collate_readable, examine, segment
+from monai_psscreen.data.folder_dataset import PhotoResult, collate_readable, examine
 from monai_psscreen.engines import PhotoInferer
-from monai_psscreen.engines.folder_evaluator import score, screening_network
-from monai_psscreen.engines.screening import list_files
-from monai_psscreen.errors import InputError
-from monai_psscreen.reports.heatmaps import disease_outputs, grad_cam, on_original
-from monai_psscreen.reports.predictions import Predictions
-from monai_psscreen.settings import CommonSettings
+from monai_psscreen.engines.runtimes import screening_network
+from monai_psscreen.errors import InputError, did_you_mean, first_few
+from monai_psscreen.reports.heatmaps import disease_outputs, on_original, task_maps
+from monai_psscreen.reports.predictions import Predictions, Referral
+from monai_psscreen.settings import CommonSettings, InferenceSettings
 from monai_psscreen.store import StoredModel
 from monai_psscreen.structures import regions
-from monai_psscreen.transforms.preparation import prepare_photo
+from monai_psscreen.transforms.preparation import Region, prepare_photo
 from monai_psscreen.transforms.reading import PhotoSource
+from monai_psscreen.workflows.scoring import score_batch
+from monai_psscreen.workflows.screening import (
+    Boxes,
+    find_boxes,
+    find_patients,
+    list_files,
+    photos_without_patient,
+    warn_of_misuse,
+)
 
 __all__ = ["Screener"]
+
+Photos = PhotoSource | Iterable[PhotoSource]
+BoxSource = str | Path | Boxes
+
+_BOX_OPTIONS = {"box_class", "box_columns", "image_column", "table_sheet", "table_encoding"}
+_PATIENT_OPTIONS = _BOX_OPTIONS | {"patient_from_name", "patient_table", "patient_column", "referral"}
 
 
 class Screener:
@@ -36,7 +51,7 @@ class Screener:
         self._device = settings.device
         self._inferer = PhotoInferer(precision=settings.precision)
         self._network = screening_network(self._model, runtime=runtime, device=self._device)
-        self._runtime = runtime
+        self._torch_network = (lambda: self._network) if runtime == "torch" else self._model.load_network
 
     @classmethod
     def from_bundle(
@@ -45,27 +60,36 @@ class Screener:
         """Load a bundle's model. The options are those of bundle inference."""
         return cls(CommonSettings(bundle_root=path, device=device, precision=precision), runtime=runtime)
 
-    def predict(self, photos: PhotoSource | Iterable[PhotoSource]) -> pd.DataFrame:
+    def predict(self, photos: Photos, *, boxes: BoxSource | None = None, **options: Any) -> pd.DataFrame:
         """Return the table of ``predictions.csv``, with a row for each photo, readable or not.
 
         Args:
             photos: a folder, a file, an RGB array (height, width, 3) or a Pillow image; or several of these.
                 In ``image``, an array or image is named by its position.
+            boxes: a folder of YOLO files or a table, as for bundle inference; or a :class:`Region` for each name.
+            options: inference's settings for reading them, such as ``box_class``.
         """
-        examined = map_in_threads(lambda entry: examine(*entry, self._model), _named(photos))
-        outcomes = []
-        while batch := list(islice(examined, default_batch_size(self._device))):
-            for outcome in score(collate_readable(batch), self._network, self._inferer, self._device):
-                if self._model.structures and outcome.status == OK:
-                    segment(outcome, self._model.structures)
-                outcome.attention = None
-                outcomes.append(outcome)
-        predictions = self._predictions(outcomes)
-        kinds = {column: "Int64" if column in self._model.tasks else "float64" for column in predictions.header[3:]}
-        return pd.DataFrame(predictions.rows(), columns=predictions.header).astype(kinds)
+        columns = self._screen(photos, boxes, _BOX_OPTIONS, options)[0].columns
+        kinds = {name: "Int64" if name in self._model.tasks else "float64" for name in list(columns)[3:]}
+        return pd.DataFrame(columns).astype(kinds)
+
+    def refer(self, photos: Photos, *, boxes: BoxSource | None = None, **options: Any) -> pd.DataFrame:
+        """Return the table of ``patients.csv``.
+
+        Args:
+            photos, boxes: as for :meth:`predict`.
+            options: ``patient_from_name`` or ``patient_table``, and inference's other settings for patients.
+        """
+        if not options.get("patient_from_name") and not options.get("patient_table"):
+            raise InputError("Give patient_from_name or patient_table.")
+        predictions, settings = self._screen(photos, boxes, _PATIENT_OPTIONS, options)
+        names = [result.name for result in predictions.results]
+        patients = find_patients(settings, names) or {}
+        photos_without_patient(settings, names, patients)
+        return pd.DataFrame(predictions.referrals(patients), columns=Referral._fields)
 
     def heatmaps(
-        self, photo: PhotoSource, *, method: Literal["attention", "gradcam"] = "attention"
+        self, photo: PhotoSource, *, method: Literal["attention", "gradcam"] = "attention", box: Region | None = None
     ) -> dict[str, np.ndarray]:
         """Return, for each task, a map from 0 to 1 with the height and width of the upright photo.
 
@@ -73,33 +97,52 @@ class Screener:
         """
         if method not in ("attention", "gradcam"):
             raise InputError(f"method: expected attention or gradcam, got {method!r}.")
-        scored, pixels = self._score_one(photo)
-        probabilities = {name: rows[0] for name, rows in self._predictions([scored]).probabilities.items()}
-        outputs = disease_outputs(self._model.tasks, probabilities)
-        if method == "attention" and not self._model.structures:
-            maps = scored.attention[list(outputs.values())]
-        else:
-            network = self._network if self._runtime == "torch" else self._model.load_network()
-            maps = grad_cam(network, pixels, list(outputs.values()))
+        scored, pixels = self._score_one(photo, box)
+        probabilities = Predictions([scored], self._model, self._model.decisions).probabilities
+        outputs = disease_outputs(self._model.tasks, {name: rows[0] for name, rows in probabilities.items()})
+        maps = task_maps(method, scored.attention, pixels, list(outputs.values()), network=self._torch_network)
         return {name: on_original(values, scored.geometry) for name, values in zip(outputs, maps, strict=True)}
 
-    def masks(self, photo: PhotoSource) -> dict[str, np.ndarray]:
+    def masks(self, photo: PhotoSource, *, box: Region | None = None) -> dict[str, np.ndarray]:
         """Return, for each structure of a GCNet model, which pixels of the upright photo show it."""
         if not self._model.structures:
             raise InputError("This model does not segment. Train one with the bundle of: psscreen init --model gcnet")
-        classes = segment(self._score_one(photo)[0], self._model.structures)
+        classes = self._score_one(photo, box)[0].mask
         return {name: np.isin(classes, members) for name, members in regions(self._model.structures).items()}
 
-    def _score_one(self, photo: PhotoSource) -> tuple[Outcome, np.ndarray]:
-        pixels, geometry = prepare_photo(photo, size=self._model.image_size, crop=self._model.crop)
-        batch = collate_readable([(Outcome(name="", geometry=geometry), pixels)])
-        return score(batch, self._network, self._inferer, self._device)[0], pixels
+    def _screen(
+        self, photos: Photos, boxes: BoxSource | None, allowed: set[str], options: dict[str, Any]
+    ) -> tuple[Predictions, InferenceSettings]:
+        for name in options.keys() - allowed:
+            raise InputError(f"There is no option {name}.{did_you_mean(name, allowed)}")
+        folder = Path(photos) if isinstance(photos, str | Path) and Path(photos).is_dir() else Path()
+        settings = InferenceSettings(dataset_dir=folder, boxes=None if isinstance(boxes, Mapping) else boxes, **options)
+        decisions = self._model.decisions.with_rule(settings.referral, self._model.tasks)
+        named: Iterable[tuple[str, PhotoSource]] = _named(photos)
+        found: Boxes = {}
+        if boxes is not None:  # otherwise the photos may come one by one
+            named = list(named)
+            names = [name for name, _ in named]
+            found = boxes if isinstance(boxes, Mapping) else find_boxes(settings, names)
+            if strays := sorted(found.keys() - set(names)):
+                raise InputError(f"boxes: no photo is called {first_few(strays)}. The photos are {first_few(names)}.")
+        warn_of_misuse(self._model, found)
+        examined = map_in_threads(lambda entry: examine(*entry, self._model, found), named)
+        results = []
+        while batch := list(islice(examined, default_batch_size(self._device))):
+            results += [replace(result, attention=None, mask=None) for result in self._score(batch)]
+        return Predictions(results, self._model, decisions), settings
 
-    def _predictions(self, outcomes: list[Outcome]) -> Predictions:
-        return Predictions(outcomes, self._model.tasks, self._model._info, structures=self._model.structures)
+    def _score(self, items: Sequence[tuple[PhotoResult, np.ndarray | None]]) -> list[PhotoResult]:
+        batch, structures = collate_readable(items), self._model.structures
+        return score_batch(batch, self._network, inferer=self._inferer, device=self._device, structures=structures)
+
+    def _score_one(self, photo: PhotoSource, box: Region | None) -> tuple[PhotoResult, np.ndarray]:
+        pixels, geometry = prepare_photo(photo, size=self._model.image_size, crop=self._model.crop, box=box)
+        return self._score([(PhotoResult(name="", geometry=geometry), pixels)])[0], pixels
 
 
-def _named(photos: PhotoSource | Iterable[PhotoSource]) -> Iterator[tuple[str, PhotoSource]]:
+def _named(photos: Photos) -> Iterator[tuple[str, PhotoSource]]:
     single = isinstance(photos, str | Path | Image.Image) or (isinstance(photos, np.ndarray) and photos.ndim in (2, 3))
     for position, photo in enumerate([photos] if single else photos):  # type: ignore[arg-type]
         if isinstance(photo, np.ndarray | Image.Image):

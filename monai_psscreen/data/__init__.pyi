@@ -1,10 +1,10 @@
-from .collection import Collection as Collection
-from .collection import read_datasets as read_datasets
+from .dataset import MaskedPhotoDataset as MaskedPhotoDataset
 from .dataset import PhotoDataset as PhotoDataset
 from .dataset import photo_loader as photo_loader
 from .folder_dataset import FolderDataset as FolderDataset
 from .frozen import FrozenFeatureDataset as FrozenFeatureDataset
-from .masked_dataset import MaskedPhotoDataset as MaskedPhotoDataset
-from .records import Problem as Problem
-from .records import Record as Record
+from .labels.collection import Collection as Collection
+from .labels.collection import read_datasets as read_datasets
+from .labels.records import Problem as Problem
+from .labels.records import Record as Record
 from .sampler import MultiDatasetBatchSampler as MultiDatasetBatchSampler

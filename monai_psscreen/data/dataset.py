@@ -1,4 +1,4 @@
-"""Prepared photos with their labels, from a disk cache, and the loader that batches them."""
+"""Prepared photos with their labels and masks, from a disk cache, and the loader that batches them."""
 
 import hashlib
 import logging
@@ -13,14 +13,17 @@ from monai.data import Dataset
 from torch.utils.data import DataLoader, DistributedSampler
 from tqdm import tqdm
 
+from monai_psscreen._distributed import rank, world_size
 from monai_psscreen._threads import cores, map_in_threads
-from monai_psscreen.data._cache import read_entry, write_entry
-from monai_psscreen.errors import InputError, _some
+from monai_psscreen.data.cache import read_entry, write_entry
+from monai_psscreen.errors import InputError, first_few
+from monai_psscreen.structures import UNKNOWN_PIXEL
 from monai_psscreen.transforms.dictionary import to_tensor
+from monai_psscreen.transforms.masks import prepare_mask
 from monai_psscreen.transforms.preparation import PREPARATION_VERSION, PreparedPhoto, prepare_photo
 from monai_psscreen.transforms.reading import PhotoError
 
-__all__ = ["PhotoDataset", "photo_loader"]
+__all__ = ["MaskedPhotoDataset", "PhotoDataset", "photo_loader"]
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +71,7 @@ class PhotoDataset(ThreadedDataset):
     def _load(self, item: dict[str, Any]) -> dict[str, Any]:
         return {"image": to_tensor(self._pixels(item))}
 
-    def _prepare(self, item: dict[str, Any]) -> PreparedPhoto:
+    def prepare(self, item: dict[str, Any]) -> PreparedPhoto:
         return prepare_photo(item["image"], size=self._size, crop=self._crop, box=item.get("box"))
 
     def _entry(self, item: dict[str, Any], kind: str = "rgb", *facts: object) -> Path | None:
@@ -91,13 +94,13 @@ class PhotoDataset(ThreadedDataset):
 
     def _pixels(self, item: dict[str, Any]) -> np.ndarray:
         try:
-            return self._cached(self._entry(item), (*self._size, 3), lambda: self._prepare(item).pixels)
+            return self._cached(self._entry(item), (*self._size, 3), lambda: self.prepare(item).pixels)
         except PhotoError as error:
             raise PhotoError(f"{item['image']}: {error}. Replace it, or name it under exclude:.") from error
 
     def _in_own_order(self) -> list[dict[str, Any]]:
         """Each rank starts at another place, and finds the rest done where the cache is shared."""
-        start = len(self.data) * dist.get_rank() // dist.get_world_size() if dist.is_initialized() else 0
+        start = len(self.data) * rank() // world_size()
         return [*self.data[start:], *self.data[:start]]
 
     def fill_cache(self) -> None:
@@ -121,7 +124,36 @@ class PhotoDataset(ThreadedDataset):
             map_in_threads(fault, new), "Preparing photos", len(new), leave=False, unit="photo", disable=quiet
         )
         if faults := [message for message in results if message]:
-            raise InputError(f"{len(faults)} photo(s) cannot be read:\n- " + _some(faults, most=20, separator="\n- "))
+            raise InputError(
+                f"{len(faults)} photo(s) cannot be read:\n- " + first_few(faults, most=20, separator="\n- ")
+            )
+
+
+class MaskedPhotoDataset(PhotoDataset):
+    """Also give each item its ``mask``, uint8 (1, height, width), and ``has_mask``.
+
+    A pixel holds its place in ``structures``, or 255 where that is unknown.
+
+    Args:
+        data: as from ``Collection.items(split, masks=True)``.
+        options: see :class:`PhotoDataset`.
+    """
+
+    def __init__(self, data: Sequence[dict[str, Any]], *, structures: Sequence[str], **options: Any) -> None:
+        super().__init__(data, **options)
+        self._structures = list(structures)
+
+    def _load(self, item: dict[str, Any]) -> dict[str, Any]:
+        def prepared_mask() -> np.ndarray:
+            geometry = self.prepare(item).geometry
+            return prepare_mask(mask.read(self._structures, geometry.original_size), geometry, self._size)
+
+        if mask := item["mask"]:
+            entry = self._entry(item, "mask", mask.fingerprint, mask.values, self._structures)
+            classes = self._cached(entry, self._size, prepared_mask)
+        else:
+            classes = np.full(self._size, UNKNOWN_PIXEL, np.uint8)
+        return super()._load(item) | {"mask": torch.tensor(classes)[None], "has_mask": bool(mask)}
 
 
 def default_batch_size(device: torch.device) -> int:

@@ -1,8 +1,9 @@
 """Photos to screen. One that cannot be read becomes an item with a reason, and stops nothing."""
 
 import base64
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,6 @@ import torch
 
 from monai_psscreen.data.dataset import ThreadedDataset
 from monai_psscreen.store import StoredModel
-from monai_psscreen.structures import cup_to_disc_ratio, has_cup_and_disc
-from monai_psscreen.transforms.masks import mask_on_original
 from monai_psscreen.transforms.preparation import Region, prepare_photo
 from monai_psscreen.transforms.quality import doubt
 from monai_psscreen.transforms.reading import PhotoError, PhotoSource
@@ -25,8 +24,13 @@ _THUMBNAIL_SIDE = 96
 
 
 @dataclass(kw_only=True, slots=True)
-class Outcome:
-    """What became of one file. With the status ``ok``, a message is a warning."""
+class PhotoResult:
+    """What became of one file. With the status ``ok``, a message is a warning.
+
+    Args:
+        mask: each pixel's structure, at the original's size.
+        measurements: numbers by name, each of which is a column of the results. None where it is undefined.
+    """
 
     name: str
     status: str = OK
@@ -36,7 +40,8 @@ class Outcome:
     logits: Any = None
     attention: Any = None
     geometry: Any = None
-    cup_to_disc: float | None = None
+    mask: Any = None
+    measurements: dict[str, float | None] = field(default_factory=dict)
 
     def warn(self, message: str) -> None:
         self.message = self.message or message
@@ -58,35 +63,25 @@ def jpeg_uri(pixels: np.ndarray, *, quality: int = 75) -> str:
 
 
 def examine(
-    name: str, source: PhotoSource, model: StoredModel, box: Region | None = None
-) -> tuple[Outcome, np.ndarray | None]:
+    name: str, source: PhotoSource, model: StoredModel, boxes: Mapping[str, Region | None] | None = None
+) -> tuple[PhotoResult, np.ndarray | None]:
     """Prepare a photo as the model was trained, and judge whether its scores can be trusted."""
+    box = boxes.get(name) if boxes else None
     try:
         photo = prepare_photo(source, size=model.image_size, crop=model.crop, box=box)
     except PhotoError as error:
-        return Outcome(name=name, status=UNREADABLE, message=str(error)), None
-    message = doubt(photo, whole_eye=model._info.family == "psscreen" and box is None)
-    return Outcome(name=name, message=message, geometry=photo.geometry), photo.pixels
+        return PhotoResult(name=name, status=UNREADABLE, message=str(error)), None
+    message = doubt(photo, whole_eye=model.info.family == "psscreen" and box is None)
+    if boxes and not box:
+        message = message or "no box, so the whole photo was scored"
+    return PhotoResult(name=name, message=message, geometry=photo.geometry), photo.pixels
 
 
-def segment(outcome: Outcome, structures: Iterable[str]) -> np.ndarray:
-    """Turn a scored photo's maps into its mask, at the original size, and measure that."""
-    classes = mask_on_original(outcome.attention, outcome.geometry)
-    outcome.attention = None
-    if has_cup_and_disc(structures):
-        ratio = cup_to_disc_ratio(classes, structures)
-        if ratio is None:
-            outcome.warn("no optic disc was found")
-        else:
-            outcome.cup_to_disc = round(ratio, 4)
-    return classes
-
-
-def collate_readable(items: Sequence[tuple[Outcome, np.ndarray | None]]) -> dict[str, Any]:
-    """``outcomes`` of all items, and the ``image`` batch of the readable ones, or None."""
+def collate_readable(items: Sequence[tuple[PhotoResult, np.ndarray | None]]) -> dict[str, Any]:
+    """``results`` of all items, and the ``image`` batch of the readable ones, or None."""
     readable = [pixels for _, pixels in items if pixels is not None]
     images = torch.from_numpy(np.stack(readable)).permute(0, 3, 1, 2) if readable else None
-    return {"outcomes": [outcome for outcome, _ in items], "image": images}
+    return {"results": [result for result, _ in items], "image": images}
 
 
 class FolderDataset(ThreadedDataset):
@@ -106,14 +101,18 @@ class FolderDataset(ThreadedDataset):
         self._thumbnails = thumbnails
         self._boxes: Mapping[str, Region | None] = {}
 
-    def _transform(self, index: int) -> tuple[Outcome, np.ndarray | None]:
+    def narrowed(self, data: Sequence[str], boxes: Mapping[str, Region | None]) -> "FolderDataset":
+        """A copy with these files, each cropped to its box."""
+        narrowed = copy.copy(self)
+        narrowed.__dict__.update(data=data, _boxes=boxes)
+        return narrowed
+
+    def _transform(self, index: int) -> tuple[PhotoResult, np.ndarray | None]:
         name = str(self.data[index])
         stamp = file_stamp(self._folder / name)
-        outcome, pixels = examine(name, self._folder / name, self._model, self._boxes.get(name))
-        if self._boxes and not self._boxes.get(name):
-            outcome.warn("no box, so the whole photo was scored")
-        outcome.stamp = stamp
+        result, pixels = examine(name, self._folder / name, self._model, self._boxes)
+        result.stamp = stamp
         if self._thumbnails and pixels is not None:
             zoom = _THUMBNAIL_SIDE / max(pixels.shape)
-            outcome.thumbnail = jpeg_uri(cv2.resize(pixels, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA))
-        return outcome, pixels
+            result.thumbnail = jpeg_uri(cv2.resize(pixels, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA))
+        return result, pixels

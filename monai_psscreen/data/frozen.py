@@ -12,7 +12,7 @@ import torch
 from tqdm import tqdm
 
 from monai_psscreen._threads import map_in_threads
-from monai_psscreen.data._cache import read_entry, write_entry
+from monai_psscreen.data.cache import read_entry, write_entry
 from monai_psscreen.data.dataset import PhotoDataset, default_batch_size
 from monai_psscreen.errors import InputError
 from monai_psscreen.networks import Backbone
@@ -48,6 +48,10 @@ class FrozenFeatureDataset(PhotoDataset):
                 digest.update(tensor.detach().numpy().tobytes())
             self._weights = digest.hexdigest()
             self._shape = _as_stored(self._frozen(torch.zeros(1, 3, *self._size))).shape[1:]
+
+    @property
+    def gives_features(self) -> bool:
+        return self._frozen is not None
 
     def _frozen_part(self, network: Any) -> Any:
         backbone, *others = (module for module in network.modules() if isinstance(module, Backbone))

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
-import torch.distributed as dist
 from torch.utils.data import Sampler
 
+from monai_psscreen._distributed import rank, world_size
 from monai_psscreen.errors import InputError
 
 __all__ = ["MultiDatasetBatchSampler"]
@@ -35,7 +35,7 @@ class MultiDatasetBatchSampler(Sampler[list[int]]):
         seed: int = 0,
     ) -> None:
         names = list(dict.fromkeys(datasets))
-        self._rank, self._ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+        self._rank, self._ranks = rank(), world_size()
         if batch_size % self._ranks:
             raise InputError(f"batch_size {batch_size} cannot be shared evenly by {self._ranks} processes.")
         self._members = [np.flatnonzero(np.asarray(datasets) == name) for name in names]

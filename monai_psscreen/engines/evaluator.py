@@ -10,11 +10,12 @@ import torch
 from ignite.engine import Events
 from monai.engines import SupervisedEvaluator
 
+from monai_psscreen._distributed import from_all
 from monai_psscreen._threads import map_in_threads
 from monai_psscreen.data import Collection
 from monai_psscreen.decisions import Decisions
 from monai_psscreen.engines.inferer import PhotoInferer, place
-from monai_psscreen.engines.process import from_all, tune_for
+from monai_psscreen.engines.process import tune_for
 from monai_psscreen.errors import InputError
 from monai_psscreen.metrics.scores import Scores
 from monai_psscreen.metrics.summary import format_summary, summarize
@@ -84,20 +85,22 @@ class ScreeningEvaluator(SupervisedEvaluator):
             if self._fill_cache:
                 cast(Any, self.data_loader).dataset.fill_cache()
             super().run(global_epoch)
+        self.state.epoch = global_epoch
 
     def _iteration(self, engine: Any, batchdata: dict[str, Any]) -> dict[str, Any]:
         if not self._structures:
             return super()._iteration(engine, batchdata)
         with self.mode(self.network):
             images = batchdata["image"].to(self.state.device, non_blocking=True)
-            logits, maps = engine.inferer(images, engine.network.forward_with_attention)
-        masked = [pair for pair in zip(batchdata["index"].tolist(), maps, strict=True) if self._records[pair[0]].mask]
+            outputs = engine.inferer(images, engine.network.forward_outputs)
+        pairs = zip(batchdata["index"].tolist(), outputs["masks"], strict=True)
+        masked = [pair for pair in pairs if self._records[pair[0]].mask]
         self._overlaps |= map_in_threads(lambda pair: (pair[0], self._overlap(*pair)), masked)
-        return {"pred": logits}
+        return {"pred": outputs["logits"]}
 
     def _overlap(self, index: int, probabilities: torch.Tensor) -> dict[str, tuple[float, float]]:
         dataset, mask = cast(Any, self.data_loader).dataset, cast(Any, self._records[index].mask)
-        geometry = dataset._prepare(dataset.data[index]).geometry
+        geometry = dataset.prepare(dataset.data[index]).geometry
         predicted = mask_on_original(probabilities.cpu().numpy(), geometry)
         return overlaps(predicted, mask.read(self._structures, geometry.original_size), self._structures)
 

@@ -1,19 +1,25 @@
 """Setting up the process that a config runs in."""
 
 import ctypes
+import inspect
 import logging
 import os
 import platform
 import sys
 from datetime import timedelta
-from typing import Any
 
 import torch
 import torch.distributed as dist
+from monai import bundle
+from monai.bundle import ConfigWorkflow
 
-from monai_psscreen.engines.command_line import refuse_misspelt_flags, show_cause
+from monai_psscreen._distributed import is_main
 from monai_psscreen.errors import InputError
 from monai_psscreen.settings import resolve_device
+from monai_psscreen.store import StoredModel
+from monai_psscreen.workflows.command_line import given_configs, on_command_line, show_cause, take_as_typed, typed_flags
+from monai_psscreen.workflows.config import calling, frames, texts
+from monai_psscreen.workflows.overrides import check_overrides
 
 __all__ = ["finalize", "initialize"]
 
@@ -21,14 +27,15 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def initialize(device: str = "auto", *, distributed: bool = False) -> None:
-    """Join torchrun's process group, if there is one: NCCL on CUDA, gloo on the CPU. Reads no data and writes nothing.
+    """Check the config's overrides, and join any process group of torchrun. Reads no data and writes nothing.
 
     Args:
         distributed: refuse to run without torchrun.
     """
-    if getattr(sys.modules["__main__"].__spec__, "name", "") == "monai.bundle.__main__":
+    if on_command_line():
         sys.excepthook = show_cause
-        refuse_misspelt_flags(sys.argv[1:])
+    if workflow := calling(ConfigWorkflow):
+        _check_config(workflow)
     if distributed and "RANK" not in os.environ:
         raise InputError("Start this with torchrun, as in: torchrun --nproc_per_node 2 -m monai.bundle run ...")
     if (distributed or int(os.environ.get("WORLD_SIZE", 1)) > 1) and not dist.is_initialized():
@@ -41,32 +48,23 @@ def initialize(device: str = "auto", *, distributed: bool = False) -> None:
         logging.getLogger("monai_psscreen").setLevel(logging.ERROR)
 
 
+def _check_config(workflow: ConfigWorkflow) -> None:
+    parser = workflow.parser
+    if not any(frame.f_code is inspect.unwrap(bundle.load).__code__ for frame in frames()):
+        flags = typed_flags(sys.argv[1:]) if on_command_line() else {}
+        take_as_typed(parser, flags)
+        check_overrides(workflow, files=given_configs(flags))
+    elif any(text.startswith(("$", "@")) for text in texts(parser.get("network_def"))):
+        # monai.bundle.load passes no bundle_root, and only a packed bundle spells its network out.
+        parser["network_def"] = StoredModel(workflow.config_root_path.parent).info.network_config()
+        parser.parse(reset=True)
+
+
 def finalize() -> None:
     """Leave the process group."""
     if dist.is_initialized():
         dist.barrier()
         dist.destroy_process_group()
-
-
-def is_main() -> bool:
-    return not dist.is_initialized() or dist.get_rank() == 0
-
-
-def from_main(value: Any) -> Any:
-    """The first rank's value, on every rank."""
-    box = [value]
-    if dist.is_initialized():
-        dist.broadcast_object_list(box)
-    return box[0]
-
-
-def from_all(value: Any) -> list[Any]:
-    """Every rank's value, on every rank."""
-    if not dist.is_initialized():
-        return [value]
-    values = [None] * dist.get_world_size()
-    dist.all_gather_object(values, value)
-    return values
 
 
 def tune_for(device: torch.device) -> None:

@@ -41,7 +41,7 @@ def load_runtime(model: StoredModel, *, runtime: str = "torch", device: torch.de
         return place(model.load_network(), torch.device(device))
     if runtime not in ONNX_FILES:
         raise InputError(f"runtime: expected torch, onnx or onnx-int8, got {runtime!r}.")
-    digest = model._info.weights_sha256
+    digest = model.info.weights_sha256
     path = model.bundle_root / "models" / ONNX_FILES[runtime]
     remedy = f"Run: psscreen export --bundle {model.bundle_root}" + (
         " --photos FOLDER" if runtime == "onnx-int8" else ""
@@ -52,6 +52,10 @@ def load_runtime(model: StoredModel, *, runtime: str = "torch", device: torch.de
     if network.session.get_modelmeta().custom_metadata_map.get("weights_sha256") != digest:
         raise InputError(f"{path} was exported from other weights than the bundle's. {remedy}")
     return network
+
+
+def screening_network(model: StoredModel, *, runtime: str, device: torch.device) -> Any:
+    return place(_fold_batch_norms(load_runtime(model, runtime=runtime, device=device)), device)
 
 
 class OnnxNetwork(nn.Module):
@@ -69,15 +73,20 @@ class OnnxNetwork(nn.Module):
         self.session = runtime.InferenceSession(path, options, providers=providers)
         logger.info("Running %s with %s.", path.name, self.session.get_providers()[0])
 
+    def forward_outputs(self, image: torch.Tensor) -> dict[str, torch.Tensor]:
+        names = [output.name for output in self.session.get_outputs()]
+        values = self.session.run(names, {"image": image.contiguous().cpu().numpy()})
+        return dict(zip(names, map(torch.from_numpy, values), strict=True))
+
     def forward_with_attention(self, image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        logits, attention = self.session.run(None, {"image": image.contiguous().cpu().numpy()})
-        return torch.from_numpy(logits), torch.from_numpy(attention)
+        logits, maps, *_ = self.forward_outputs(image).values()
+        return logits, maps
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
-        return self.forward_with_attention(image)[0]
+        return self.forward_outputs(image)["logits"]
 
 
-def fold_batch_norms(network: Any) -> Any:
+def _fold_batch_norms(network: Any) -> Any:
     """Merge each batch norm of a ResNet block into the convolution before it, sparing a pass over every map."""
     for block in [module for module in network.modules() if type(module) in (BasicBlock, Bottleneck, nn.Sequential)]:
         for (conv_name, conv), (norm_name, norm) in pairwise(list(block.named_children())):

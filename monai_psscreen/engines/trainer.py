@@ -1,5 +1,6 @@
 """The trainer."""
 
+import logging
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,18 +10,21 @@ import torch
 import torch.distributed as dist
 from ignite.engine import EventEnum, Events
 from monai.engines import IterationEvents, SupervisedTrainer
+from pydantic import TypeAdapter
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LambdaLR
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 from torch.utils._triton import has_triton
 
 from monai_psscreen.engines.inferer import PhotoInferer, place
 from monai_psscreen.engines.process import tune_for
 from monai_psscreen.errors import InputError
 from monai_psscreen.methods import Method
-from monai_psscreen.networks import Backbone
+from monai_psscreen.transforms.slots import PerPhotod, refuse_per_photo_transforms, refuse_photo_transforms
 
-__all__ = ["DualStreamTrainer", "TrainerEvents", "build_optimizer", "build_schedule"]
+__all__ = ["DualStreamTrainer", "TrainerEvents"]
+
+logger = logging.getLogger(__name__)
 
 _READ_LOSSES_EVERY = 25
 
@@ -31,64 +35,6 @@ class TrainerEvents(EventEnum):
     LOSSES_READ = "losses_read"
 
 
-def build_optimizer(
-    method: Method,
-    *,
-    learning_rate: float,
-    weight_decay: float,
-    device: torch.device,
-    name: str = "adam",
-    backbone_learning_rate: float | None = None,
-    layer_decay: float = 1.0,
-) -> Optimizer:
-    """Move a method to its device, and return an optimiser for it.
-
-    Args:
-        name: ``adam``, or ``sgd`` with Nesterov momentum 0.9.
-        backbone_learning_rate: for the backbone's last stage, in place of the method's.
-        layer_decay: each earlier stage learns at this share of the next one's rate.
-    """
-    groups = place(method, device).parameter_groups(learning_rate)
-    if backbone_learning_rate is not None or layer_decay != 1:
-        groups = _layerwise(groups, method, backbone_learning_rate or learning_rate, layer_decay)
-    options: dict[str, Any] = {"lr": learning_rate, "weight_decay": weight_decay}
-    if name == "sgd":  # the fused one cannot start the momentum of a weight that gets its first gradient late
-        return torch.optim.SGD(groups, momentum=0.9, nesterov=True, **options)
-    return torch.optim.Adam(groups, fused=device.type in ("cpu", "cuda"), **options)
-
-
-def _layerwise(groups: list[dict[str, Any]], method: Method, rate: float, decay: float) -> list[dict[str, Any]]:
-    """Take the backbones' weights out of their groups, and give each part a group of its own."""
-    layers: list[dict[str, Any]] = [
-        {"params": [weight for weight in part.parameters() if weight.requires_grad], "lr": rate * decay**depth}
-        for backbone in method.modules()
-        if isinstance(backbone, Backbone)
-        for depth, part in enumerate(reversed(backbone.parts))
-    ]
-    taken = {weight for layer in layers for weight in layer["params"]}
-    rest = [group | {"params": [weight for weight in group["params"] if weight not in taken]} for group in groups]
-    return [group for group in rest + layers if group["params"]]
-
-
-def build_schedule(optimizer: Optimizer, *, name: str, epochs: int, steps_per_epoch: int) -> LambdaLR:
-    """A schedule that advances every step.
-
-    Args:
-        name: ``step`` divides the rate by 10 every 10 epochs, as the paper does; ``cosine`` rises over the first 3%
-            of the run and then falls to zero; ``polynomial`` is GCNet's (1 - step / steps) ** 0.9.
-    """
-    steps = epochs * steps_per_epoch
-
-    def factor(step: int) -> float:
-        if name == "step":
-            return 0.1 ** (step // (10 * steps_per_epoch))
-        if name == "polynomial":
-            return max(1 - step / steps, 0) ** 0.9
-        return min(1, (step + 1) / (0.03 * steps)) * (1 + math.cos(math.pi * min(step / steps, 1))) / 2
-
-    return LambdaLR(optimizer, factor)
-
-
 class DualStreamTrainer(SupervisedTrainer):
     """Train a :class:`Method`, such as PSScreen's two streams. ``network`` stays the method's bare network.
 
@@ -97,7 +43,8 @@ class DualStreamTrainer(SupervisedTrainer):
 
     Args:
         train_data_loader: yields dictionaries with ``image`` and ``label``.
-        lr_scheduler: advanced after every step.
+        lr_scheduler: advanced after every step or, with ``schedule_by_epoch``, after every epoch.
+        random_transforms: MONAI's own, applied to each photo on the device, before ``augmentation``.
         augmentation: a randomizable dictionary transform, applied to each batch on the device.
         inferer: sets the precision.
         compile: use ``torch.compile``; ``auto`` does so on a GPU that Triton serves, for a static method.
@@ -113,6 +60,8 @@ class DualStreamTrainer(SupervisedTrainer):
         method: Method,
         optimizer: Optimizer,
         lr_scheduler: Any = None,
+        schedule_by_epoch: bool = False,
+        random_transforms: Any = (),
         augmentation: Any = None,
         inferer: PhotoInferer | None = None,
         train_handlers: Sequence[Any] | None = None,
@@ -120,6 +69,12 @@ class DualStreamTrainer(SupervisedTrainer):
         compile: bool | str = "auto",
         compile_kwargs: dict[str, Any] | None = None,
     ) -> None:
+        dataset = getattr(train_data_loader, "dataset", None)
+        refuse_photo_transforms(getattr(dataset, "transform", None))
+        refuse_per_photo_transforms(augmentation)
+        _check_optimizer(method, optimizer, lr_scheduler)
+        if random_transforms and getattr(dataset, "gives_features", False):
+            raise InputError("train#random_transforms cannot act on cached features. Set cached_views to 0.")
         device = torch.device(device)
         inferer = inferer or PhotoInferer()
         self.method = place(method, device)
@@ -143,6 +98,7 @@ class DualStreamTrainer(SupervisedTrainer):
         )
         self.lr_scheduler = lr_scheduler
         self.augmentation = augmentation
+        self._random_transforms = PerPhotod(random_transforms) if random_transforms else None
         # Not `scaler`, which MONAI replaces on every run.
         self.grad_scaler = torch.amp.GradScaler(device.type, enabled=inferer.dtype(device) == torch.float16)
         self.state.seed = seed
@@ -151,6 +107,11 @@ class DualStreamTrainer(SupervisedTrainer):
         self.add_event_handler(Events.EPOCH_STARTED, self._start_epoch)
         self.add_event_handler(Events.ITERATION_COMPLETED(every=_READ_LOSSES_EVERY), self._read_losses)
         self.add_event_handler(Events.EPOCH_COMPLETED, self._end_epoch)
+        if lr_scheduler is not None:
+            by_epoch = TypeAdapter(bool).validate_python(schedule_by_epoch)
+            self.add_event_handler(
+                Events.EPOCH_COMPLETED if by_epoch else IterationEvents.MODEL_COMPLETED, lambda: lr_scheduler.step()
+            )
         self._register_handlers(train_handlers or [])
 
     def _start_epoch(self) -> None:
@@ -171,6 +132,8 @@ class DualStreamTrainer(SupervisedTrainer):
         seed = self._seed(1, self.state.iteration)
         tensors = {key: value for key, value in batchdata.items() if isinstance(value, torch.Tensor)}
         batch = {key: value.to(self.state.device, non_blocking=True) for key, value in tensors.items()}
+        if self._random_transforms is not None:
+            batch = self._random_transforms.set_random_state(seed ^ 1)(batch)
         if self.augmentation is not None:
             batch = self.augmentation.set_random_state(seed)(batch)
 
@@ -185,8 +148,6 @@ class DualStreamTrainer(SupervisedTrainer):
         self.fire_event(IterationEvents.BACKWARD_COMPLETED)
         self.grad_scaler.step(self.optimizer)
         self.grad_scaler.update()
-        if self.lr_scheduler is not None:
-            self.lr_scheduler.step()
         self.fire_event(IterationEvents.MODEL_COMPLETED)
         return self.state.output
 
@@ -220,4 +181,21 @@ class DualStreamTrainer(SupervisedTrainer):
         return InputError(
             f"{subject} not finite at step {self.state.iteration}, so training has stopped. The last good model is "
             "unchanged. Try a lower learning_rate, or precision float32."
+        )
+
+
+def _check_optimizer(method: Method, optimizer: Optimizer, schedule: Any) -> None:
+    if isinstance(schedule, ReduceLROnPlateau):
+        raise InputError("lr_scheduler: the trainer gives a schedule no metric, so ReduceLROnPlateau cannot work.")
+    if getattr(schedule, "optimizer", optimizer) is not optimizer:
+        raise InputError(
+            'lr_scheduler acts on another optimiser than the trainer\'s. Give it "optimizer": "@optimizer".'
+        )
+    given = {weight for group in optimizer.param_groups for weight in group["params"]}
+    trainable = {weight for weight in method.parameters() if weight.requires_grad}
+    if not given & trainable:
+        raise InputError('optimizer holds none of the weights that train. Give it "params": "$@method.parameters()".')
+    if left_out := len(trainable - given):
+        logger.warning(
+            "optimizer leaves out %d of the method's %d tensors, which will not train.", left_out, len(trainable)
         )

@@ -7,14 +7,15 @@ from typing import Any
 
 from ignite.engine import Engine, Events
 
+from monai_psscreen._distributed import from_main, is_main
 from monai_psscreen._files import write_json, write_text, writing
 from monai_psscreen._spreadsheet import as_path, write_csv
 from monai_psscreen.data import PhotoDataset
-from monai_psscreen.engines import TrainerEvents, TrainingPlan
-from monai_psscreen.engines.process import from_main, is_main
-from monai_psscreen.engines.runs import FINGERPRINTS, SETTINGS
-from monai_psscreen.errors import InputError
+from monai_psscreen.engines import TrainerEvents
 from monai_psscreen.metrics.summary import summary_rows
+from monai_psscreen.workflows import RunRecord
+from monai_psscreen.workflows.runs import FINGERPRINTS, SETTINGS, WIRING
+from monai_psscreen.workflows.training import require_started
 
 __all__ = ["RunFolderHandler", "TrainingLogHandler"]
 
@@ -25,11 +26,12 @@ class RunFolderHandler:
     """When training starts: open the run's folder and log, and prepare the photos. Attach it first.
 
     Args:
+        plan: the run's record.
         datasets: those whose caches are filled.
     """
 
-    def __init__(self, plan: TrainingPlan, *, datasets: list[PhotoDataset]) -> None:
-        self._plan = plan
+    def __init__(self, plan: RunRecord, *, datasets: list[PhotoDataset]) -> None:
+        self._record = plan
         self._datasets = datasets
         self._log: logging.Handler | None = None
 
@@ -38,51 +40,32 @@ class RunFolderHandler:
         engine.add_event_handler(Events.EXCEPTION_RAISED, self._fail)
 
     def _start(self, engine: Any) -> None:
-        plan = self._plan
-        folder = plan.run_folder
-        record = {"settings": plan.settings._recipe() | engine.method.options, "method": type(engine.method).__name__}
-        record["data_sha256"] = plan.collection._digest()
+        folder, data = self._record.folder, self._record.data
+        require_started(engine.network, data)
+        summary = self._record.summary(engine)
         begun = (folder / SETTINGS).is_file() and is_main()
         if earlier := from_main(json.loads((folder / SETTINGS).read_bytes()) if begun else None):
-            self._require_same(earlier, record)
+            self._record.require_same(earlier, summary)
         for dataset in self._datasets:
             dataset.fill_cache()
         if not is_main():
             return
         if not begun:
-            rows = ((r.dataset, as_path(r.name), r.patient, r.split) for r in plan.collection.records)
+            rows = ((r.dataset, as_path(r.name), r.patient, r.split) for r in data.collection.records)
             write_csv(folder / "splits.csv", ["dataset", "image", "patient", "split"], rows)
-            write_text(
-                folder / FINGERPRINTS, "".join(f"{fingerprint}\n" for fingerprint in sorted(plan._fingerprints()))
-            )
-        write_json(folder / SETTINGS, record)
+            write_text(folder / FINGERPRINTS, "".join(f"{each}\n" for each in sorted(self._record.fingerprints())))
+        write_text(folder / WIRING, json.dumps(self._record.wiring(), indent=4, default=repr))
+        write_json(folder / SETTINGS, summary)
         self._open_log()
         if not engine.has_event_handler(self._close_log, Events.COMPLETED):  # added now, so that it comes last
             engine.add_event_handler(Events.COMPLETED, self._close_log)
-        logger.info("Run %s on %s. Outputs: %s.", folder, engine.state.device, ", ".join(plan.tasks))
-        logger.info("Settings: %s", json.dumps(record["settings"]))
-        plan.collection.log()
-        if not plan.collection.split("valid"):
-            logger.warning("There are no validation photos, so the last epoch's model is kept.")
-
-    def _require_same(self, earlier: dict[str, Any], now: dict[str, Any]) -> None:
-        changes = [
-            f"{key} was {value} and is now {now['settings'][key]}"
-            for key, value in earlier["settings"].items()
-            if key != "epochs" and now["settings"].get(key, value) != value
-        ]
-        if earlier["method"] != now["method"]:
-            changes.append(f"the method was {earlier['method']}")
-        if earlier["data_sha256"] != now["data_sha256"]:
-            changes.append("its photos, labels or splits have changed")
-        if changes:
-            raise InputError(
-                f"Cannot resume {self._plan.run_folder}: {'; '.join(changes)}. Repeat that run's command with "
-                "--resume true, or leave --resume out to start a new run."
-            )
+        logger.info("Run %s on %s. Outputs: %s.", folder, engine.state.device, ", ".join(data.tasks))
+        logger.info("Settings: %s", json.dumps(summary["settings"]))
+        logger.info("Built: %s", json.dumps(summary["built"]))
+        data.log()
 
     def _open_log(self) -> None:
-        path = self._plan.run_folder / "train.log"
+        path = self._record.folder / "train.log"
         with writing(path):
             self._log = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
         self._log.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
@@ -105,10 +88,13 @@ class TrainingLogHandler:
     """Write each loss term, the method's statistics and the validation metrics to the log and to TensorBoard.
 
     Attach it before the handler that runs ``validator``.
+
+    Args:
+        plan: the run's record.
     """
 
-    def __init__(self, plan: TrainingPlan, *, validator: Engine) -> None:
-        self._plan = plan
+    def __init__(self, plan: RunRecord, *, validator: Engine) -> None:
+        self._record = plan
         self._validator = validator
         self._writer: Any = None
         self._sums: dict[str, float] = defaultdict(float)
@@ -121,12 +107,12 @@ class TrainingLogHandler:
             self._validator.add_event_handler(Events.COMPLETED, lambda: self._validation(engine))
 
     def _write(self, engine: Engine, scalars: dict[str, float]) -> None:
-        with writing(self._plan.run_folder):
+        with writing(self._record.folder):
             if self._writer is None:
                 from torch.utils.tensorboard import SummaryWriter
 
                 # A resumed run hides the steps that the interrupted one logged after its last saved state.
-                self._writer = SummaryWriter(str(self._plan.run_folder), purge_step=engine.state.iteration)
+                self._writer = SummaryWriter(str(self._record.folder), purge_step=engine.state.iteration)
             for tag, value in scalars.items():
                 self._writer.add_scalar(tag, value, engine.state.iteration)
             self._writer.flush()

@@ -7,20 +7,18 @@ from typing import Any
 
 from ignite.engine import Engine, Events
 
+from monai_psscreen._distributed import is_main
 from monai_psscreen._files import write_json
-from monai_psscreen._spreadsheet import write_csv
+from monai_psscreen._spreadsheet import write_columns, write_csv
 from monai_psscreen.data.folder_dataset import OK
-from monai_psscreen.data.folders import is_photo
-from monai_psscreen.decisions import Decisions
-from monai_psscreen.engines import EvaluationPlan, ScreeningPlan
-from monai_psscreen.engines.process import is_main
-from monai_psscreen.engines.screening import PATIENTS, PREDICTIONS, REPORT
-from monai_psscreen.errors import InputError, _some
+from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.metrics.clinical import ClinicalMetrics
 from monai_psscreen.metrics.summary import nest, sample_sizes
 from monai_psscreen.reports.predictions import Predictions, Referral
 from monai_psscreen.reports.scores_table import SCORES, write_scores
 from monai_psscreen.reports.screening_page import ScreeningPage
+from monai_psscreen.workflows import Evaluation
+from monai_psscreen.workflows.screening import PATIENTS, PREDICTIONS, REPORT, ScreeningJob, photos_without_patient
 
 __all__ = ["EvaluationWriter", "ScreeningWriter"]
 
@@ -38,37 +36,34 @@ def _remove_outdated(path: Path, mark: str) -> None:
             path.unlink()
 
 
-class _Writer:
-    def __init__(self, plan: Any) -> None:
-        self._plan = plan
+class EvaluationWriter:
+    """Write ``metrics.json``, ``scores.csv`` and ``report.html`` when a :class:`ScreeningEvaluator` completes.
+
+    Args:
+        plan: what is evaluated.
+    """
+
+    def __init__(self, plan: Evaluation) -> None:
+        self._evaluation = plan
 
     def attach(self, engine: Engine) -> None:
         if is_main():
             engine.add_event_handler(Events.COMPLETED, self._write)
 
     def _write(self, engine: Any) -> None:
-        raise NotImplementedError
-
-
-class EvaluationWriter(_Writer):
-    """Write ``metrics.json``, ``scores.csv`` and ``report.html`` when a :class:`ScreeningEvaluator` completes."""
-
-    _plan: EvaluationPlan
-
-    def _write(self, engine: Any) -> None:
-        plan, settings, scores = self._plan, self._plan.settings, engine.state.scores
+        evaluation, settings, scores = self._evaluation, self._evaluation.settings, engine.state.scores
         metrics = ClinicalMetrics(
             scores,
-            plan.model.tasks,
-            plan.decisions,
+            evaluation.model.tasks,
+            evaluation.decisions,
             prevalence=settings.prevalence,
-            accuracy=plan.model._info.family == "gcnet",
+            accuracy=evaluation.model.info.family == "gcnet",
         )
         estimates = metrics.estimate(resamples=settings.resamples, seed=settings.seed)
         counts = {
             dataset: {
                 "photos": len(rows),
-                "patients": len({plan._records[row].patient for row in rows} - {None}) or None,
+                "patients": len({evaluation.records[row].patient for row in rows} - {None}) or None,
             }
             for dataset, rows in scores.by_dataset().items()
         }
@@ -77,65 +72,65 @@ class EvaluationWriter(_Writer):
         content |= {
             "intervals": nest({key: estimate.interval for key, estimate in estimates.items()}),
             "counts": counts,
-            "left_out": plan.collection.left_out,
-            "not_scored": plan._unscored,
+            "left_out": evaluation.collection.left_out,
+            "not_scored": evaluation.unscored,
             "split": settings.split,
             "runtime": settings.runtime,
             "prevalence": settings.prevalence,
-            "photos_trained_on": plan._seen,
-            "weights_sha256": plan.model._info.weights_sha256,
-            "decisions": plan.decisions.model_dump(include=set(Decisions.model_fields)),
+            "photos_trained_on": evaluation.seen,
+            "weights_sha256": evaluation.model.info.weights_sha256,
+            "decisions": evaluation.decisions.model_dump(),
         }
-        write_scores(settings.output_dir / SCORES, scores, [record.name for record in plan._records])
+        write_scores(settings.output_dir / SCORES, scores, [record.name for record in evaluation.records])
         write_json(settings.output_dir / "metrics.json", content)
         if settings.report:
             from monai_psscreen.reports.evaluation_page import write_evaluation_page  # loads Matplotlib
 
-            write_evaluation_page(settings.output_dir / REPORT, plan, metrics, estimates, counts)
+            write_evaluation_page(settings.output_dir / REPORT, evaluation, metrics, estimates, counts)
         else:
             _remove_outdated(settings.output_dir / REPORT, _OWN_PAGE)
         logger.info("Wrote the results to %s.", settings.output_dir)
 
 
-class ScreeningWriter(_Writer):
-    """Write ``predictions.csv``, ``patients.csv`` and ``report.html`` when a :class:`FolderEvaluator` completes."""
+class ScreeningWriter:
+    """Write ``predictions.csv``, ``patients.csv`` and ``report.html`` when a :class:`FolderEvaluator` completes.
 
-    _plan: ScreeningPlan
+    Args:
+        plan: older configs give one. The run itself comes from the evaluator.
+    """
+
+    def __init__(self, plan: object = None) -> None:
+        del plan
+
+    def attach(self, engine: Engine) -> None:
+        if is_main():
+            engine.add_event_handler(Events.COMPLETED, self._write)
 
     def _write(self, engine: Any) -> None:
-        plan, folder = self._plan, self._plan.settings.output_dir
-        outcomes = plan._journal.read()
-        if lost := [name for name in plan._names if name not in outcomes]:
-            raise InputError(f"{folder} has no rows for {_some(lost)}. All ranks must write to the same shared folder.")
-        predictions = Predictions(
-            [outcomes[name] for name in plan._names],
-            plan.model.tasks,
-            plan._decisions,
-            structures=plan.model.structures,
-            masks=plan._masks,
-        )
-        write_csv(folder / PREDICTIONS, predictions.header, predictions.rows())
+        job: ScreeningJob = engine.state.job
+        folder, results = job.settings.output_dir, job.journal.read()
+        if lost := [name for name in job.names if name not in results]:
+            raise InputError(
+                f"{folder} has no rows for {first_few(lost)}. All ranks must write to the same shared folder."
+            )
+        predictions = Predictions([results[name] for name in job.names], job.model, job.decisions, masks=job.masks)
+        write_columns(folder / PREDICTIONS, predictions.columns)
 
         notes = []
         referrals = None
-        if plan._patients is None:
+        if job.patients is None:
             _remove_outdated(folder / PATIENTS, ",".join(Referral._fields))
         else:
-            referrals = predictions.referrals(plan._patients)
+            referrals = predictions.referrals(job.patients)
             write_csv(folder / PATIENTS, Referral._fields, referrals)
-            strays = [name for name in plan._names if name not in plan._patients]
-            if strays := [name for name in strays if is_photo(plan.settings.dataset_dir / name)]:
-                notes.append(
-                    f"{len(strays)} photo(s) belong to no patient, and are not in {PATIENTS}: {_some(strays)}."
-                )
-                logger.warning("%s", notes[-1])
-        if plan.settings.report:
-            ScreeningPage(plan, predictions).write(folder / REPORT, plan._patients or {}, referrals, notes)
+            notes += photos_without_patient(job.settings, job.names, job.patients)
+        if job.settings.report:
+            ScreeningPage(job, predictions).write(folder / REPORT, referrals, notes)
         else:
             _remove_outdated(folder / REPORT, _OWN_PAGE)
-        plan._journal.discard()
+        job.journal.discard()
 
-        tally = Counter((outcome.status == OK, bool(outcome.message)) for outcome in predictions.outcomes)
+        tally = Counter((result.status == OK, bool(result.message)) for result in predictions.results)
         scored = tally[True, False] + tally[True, True]
         logger.info(
             "Scored %d photo(s), %d with a warning; %d file(s) not scored. Wrote the results to %s.",

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from monai_psscreen.losses.semantic import known_bce
+from monai_psscreen.losses.comparison import known_bce
 from monai_psscreen.tasks import NEGATIVE, POSITIVE, UNKNOWN, Tasks
 
 __all__ = ["ClassificationLoss"]

@@ -22,7 +22,7 @@ class VariantLoss(nn.Module):
     """A loss that follows either the released code or the paper."""
 
     # A method sets this under DistributedDataParallel, so that weights and means are those of the whole batch.
-    _across_ranks = False
+    across_ranks = False
 
     def __init__(self, *, variant: Variant = "code") -> None:
         super().__init__()
@@ -33,7 +33,7 @@ class VariantLoss(nn.Module):
     def _count(self, flags: torch.Tensor) -> torch.Tensor:
         """How many along the last axis; across ranks their mean, because gradients are averaged too."""
         counts = flags.float().sum(-1)
-        if self._across_ranks:
+        if self.across_ranks:
             dist.all_reduce(counts)
             return counts / dist.get_world_size()
         return counts
@@ -60,9 +60,9 @@ class PartialBCELoss(VariantLoss):
         self.balanced_output = balanced_output if variant == "code" else None
 
     def forward(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        return self._average(self._entries(logits, labels), labels != UNKNOWN)
+        return self._average(self.entries(logits, labels), labels != UNKNOWN)
 
-    def _entries(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    def entries(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         positive, negative = labels == POSITIVE, labels == NEGATIVE
         weights = (positive | negative).float()
         if self.balanced_output is not None:
@@ -113,4 +113,4 @@ class PseudoLabelLoss(VariantLoss):
     def forward(self, logits: torch.Tensor, perturbed_logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         guesses = self.pseudo_labels(logits, labels)
         counted = guesses != UNKNOWN if self.variant == "code" else labels == UNKNOWN
-        return self._average(self._bce._entries(perturbed_logits, guesses), counted)
+        return self._average(self._bce.entries(perturbed_logits, guesses), counted)

@@ -6,11 +6,11 @@ from .fixmatch import FixMatch as FixMatch
 from .gcnet import UPS as UPS
 from .gcnet import GCNet as GCNet
 from .hst import HST as HST
-from .mask_method import LabelsOnly as LabelsOnly
-from .multiheads import MultiHeads as MultiHeads
-from .multinets import MultiNets as MultiNets
-from .probe import Probe as Probe
 from .psscreen import PSScreen as PSScreen
 from .robust import RobustPSScreen as RobustPSScreen
 from .sarb import SARB as SARB
 from .sst import SST as SST
+from .supervised import LabelsOnly as LabelsOnly
+from .supervised import MultiHeads as MultiHeads
+from .supervised import MultiNets as MultiNets
+from .supervised import Probe as Probe

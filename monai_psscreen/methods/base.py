@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from monai_psscreen.losses.known import Loss, on_known_labels
+
 __all__ = ["Method"]
 
 
@@ -35,6 +37,10 @@ class Method(nn.Module):
         self.options: dict[str, Any] = {}
         self.epoch = 0
         self.epoch_progress = 0.0
+
+    def classification_loss(self, given: Loss | None, own: Loss) -> Loss:
+        """A config's ``loss``, on the known labels only; without one, the method's own."""
+        return own if given is None else on_known_labels(given, self.network.num_outputs)
 
     @property
     def warmed_up(self) -> bool:

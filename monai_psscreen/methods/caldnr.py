@@ -2,7 +2,7 @@
 
 import torch
 
-from monai_psscreen.losses.semantic import contrastive_loss, known_bce
+from monai_psscreen.losses.comparison import contrastive_loss, known_bce
 from monai_psscreen.methods.base import Method
 from monai_psscreen.methods.memory import FeatureQueue
 from monai_psscreen.networks import PSScreenNet

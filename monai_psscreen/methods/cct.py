@@ -9,7 +9,7 @@ from scipy import ndimage
 from torch import nn
 from torch.nn import functional as F
 
-from monai_psscreen.methods.mask_method import MaskMethod
+from monai_psscreen.methods.supervised import ClassificationMethod
 from monai_psscreen.networks import PixelShuffleNet
 from monai_psscreen.networks.segmenting import resized
 from monai_psscreen.structures import UNKNOWN_PIXEL
@@ -60,12 +60,12 @@ _PERTURBATIONS: list[Perturbation] = [
 ]
 
 
-class CCT(MaskMethod):
+class CCT(ClassificationMethod):
     """In a photo without a mask, thirty further decoders must agree with the main one from perturbed features.
 
     Args:
         epochs: of the whole run. The agreement's weight rises to 30 over its first tenth.
-        options: see :class:`MaskMethod`.
+        options: see :class:`ClassificationMethod`.
     """
 
     def __init__(self, network: PixelShuffleNet, *, epochs: int, **options: Any) -> None:

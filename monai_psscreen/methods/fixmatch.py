@@ -6,19 +6,19 @@ import torch
 from torch.nn import functional as F
 
 from monai_psscreen.losses import PartialDiceLoss
-from monai_psscreen.methods.mask_method import MaskMethod
 from monai_psscreen.methods.pseudo_masks import confident_mask
+from monai_psscreen.methods.supervised import ClassificationMethod
 from monai_psscreen.structures import UNKNOWN_PIXEL
 from monai_psscreen.transforms.strong import strong_view, warp_mask
 
 __all__ = ["FixMatch"]
 
 
-class FixMatch(MaskMethod):
+class FixMatch(ClassificationMethod):
     """In a photo without a mask, the confident pixels teach a strongly augmented view of it.
 
     Args:
-        options: see :class:`MaskMethod`.
+        options: see :class:`ClassificationMethod`.
     """
 
     def __init__(self, network: Any, *, pseudo_mask_threshold: float = 0.7, **options: Any) -> None:

@@ -8,8 +8,8 @@ from torch import nn
 from monai_psscreen.losses import EmbeddingLoss, PartialDiceLoss
 from monai_psscreen.losses.partial import Variant
 from monai_psscreen.losses.segmentation import selected_dice
-from monai_psscreen.methods.mask_method import MaskMethod
 from monai_psscreen.methods.pseudo_masks import confident_mask, ups_selection
+from monai_psscreen.methods.supervised import ClassificationMethod
 from monai_psscreen.structures import UNKNOWN_PIXEL
 
 __all__ = ["UPS", "GCNet"]
@@ -17,7 +17,7 @@ __all__ = ["UPS", "GCNet"]
 _UPS_PASSES = 10
 
 
-class GCNet(MaskMethod):
+class GCNet(ClassificationMethod):
     """Classification on every photo, Dice and the embedding loss on masks, and later Dice on pseudo-masks.
 
     Args:
@@ -26,7 +26,7 @@ class GCNet(MaskMethod):
         pseudo_masks: select their pixels by ``confidence``, or by ``ups``, which needs dropout in the decoder.
         variant: the released ``"code"`` takes pseudo-masks from a pass in evaluation mode, and only in batches
             without a real mask. The ``"paper"`` takes them from the training pass, in every batch.
-        options: see :class:`MaskMethod`.
+        options: see :class:`ClassificationMethod`.
     """
 
     def __init__(

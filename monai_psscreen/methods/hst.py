@@ -4,7 +4,8 @@ import torch
 from torch import nn
 
 from monai_psscreen.data import PhotoDataset
-from monai_psscreen.losses.semantic import known_bce
+from monai_psscreen.losses.comparison import known_bce
+from monai_psscreen.losses.known import Loss
 from monai_psscreen.methods.memory import Prototypes
 from monai_psscreen.methods.sst import Cooccurrence, GraphMethod, with_discoveries
 from monai_psscreen.networks import GraphNet
@@ -15,8 +16,10 @@ __all__ = ["HST"]
 class HST(GraphMethod):
     """As :class:`SST`, with prototypes in place of the queue, and with two thresholds that are learnt."""
 
-    def __init__(self, network: GraphNet, *, dataset: PhotoDataset, warmup_epochs: int = 5) -> None:
-        super().__init__(network, dataset=dataset, warmup_epochs=warmup_epochs)
+    def __init__(
+        self, network: GraphNet, *, dataset: PhotoDataset, warmup_epochs: int = 5, loss: Loss | None = None
+    ) -> None:
+        super().__init__(network, dataset=dataset, warmup_epochs=warmup_epochs, loss=loss)
         self._cooccurrence = Cooccurrence(*network.classifier.weight.shape)
         self._prototypes = Prototypes(*network.classifier.weight.shape)
         self._thresholds = nn.Parameter(torch.ones(2))

@@ -6,6 +6,7 @@ import torch
 import torch.distributed as dist
 
 from monai_psscreen.losses import FeatureDistillationLoss, PartialBCELoss, PseudoLabelLoss, SelfDistillationLoss
+from monai_psscreen.losses.known import Loss
 from monai_psscreen.losses.partial import Variant, VariantLoss
 from monai_psscreen.methods.base import Method
 from monai_psscreen.tasks import DEFAULT_TASKS, UNKNOWN, Tasks
@@ -20,6 +21,8 @@ class PSScreen(Method):
         network: has ``forward_features(image, perturb)`` and ``forward_head(features)``.
         warmup_epochs: the epochs without the pseudo-label term.
         variant: follow the released ``"code"`` or the ``"paper"``'s equations.
+        balance_normal: weight the task ``normal`` by each batch's classes, as the released code does.
+        loss: in place of the classification loss.
     """
 
     static_graph = True
@@ -37,18 +40,21 @@ class PSScreen(Method):
         pseudo_label_threshold: float = 0.95,
         warmup_epochs: int = 5,
         variant: Variant = "code",
+        balance_normal: bool = True,
+        loss: Loss | None = None,
     ) -> None:
         super().__init__(network, warmup_epochs=warmup_epochs if pseudo_label_weight else 0)
         self._tasks = tasks
         self._weights = feature_distillation_weight, self_distillation_weight, pseudo_label_weight
-        self._classification = PartialBCELoss(balanced_output=tasks.normal_output, variant=variant)
+        balanced = tasks.normal_output if balance_normal else None
+        self._classification = self.classification_loss(loss, PartialBCELoss(balanced_output=balanced, variant=variant))
         self._feature_distillation = FeatureDistillationLoss(variant=variant)
         self._self_distillation = SelfDistillationLoss(variant=variant)
         self._pseudo_label = PseudoLabelLoss(
-            threshold=pseudo_label_threshold, balanced_output=tasks.normal_output, variant=variant
+            threshold=pseudo_label_threshold, balanced_output=balanced, variant=variant
         )
-        for loss in (module for module in self.modules() if isinstance(module, VariantLoss)):
-            loss._across_ranks = dist.is_initialized()
+        for term in (module for module in self.modules() if isinstance(module, VariantLoss)):
+            term.across_ranks = dist.is_initialized()
         # Tensors, so that switching the term on compiles nothing anew and counting waits for no GPU.
         self.register_buffer("pseudo_label_factor", torch.zeros(()), persistent=False)
         self.register_buffer("pseudo_label_counts", torch.zeros(2, tasks.num_outputs), persistent=False)

@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 
-from monai_psscreen.losses import PartialBCELoss
 from monai_psscreen.methods.psscreen import PSScreen
 
 __all__ = ["RobustPSScreen"]
@@ -19,11 +18,9 @@ class RobustPSScreen(PSScreen):
     """
 
     def __init__(self, network: Any, *, global_weight_decay: float = 0.004, **options: Any) -> None:
-        super().__init__(network, **options)
-        self.options = {"global_weight_decay": float(global_weight_decay)}
         # Balancing halves the weight of `normal`, which the losses of all the diseases then outvote through the gate.
-        for loss in (module for module in self.modules() if isinstance(module, PartialBCELoss)):
-            loss.balanced_output = None
+        super().__init__(network, **{"balance_normal": False} | options)
+        self.options = {"global_weight_decay": float(global_weight_decay)}
 
     def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:
         (group,), own = super().parameter_groups(learning_rate), self.network.whole.weight

@@ -5,7 +5,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from monai_psscreen.data import PhotoDataset
-from monai_psscreen.losses.semantic import masked_bce
+from monai_psscreen.losses.comparison import masked_bce
+from monai_psscreen.losses.known import Loss
 from monai_psscreen.methods.memory import Prototypes
 from monai_psscreen.methods.sst import GraphMethod
 from monai_psscreen.networks import GraphNet
@@ -17,8 +18,10 @@ __all__ = ["SARB"]
 class SARB(GraphMethod):
     """Blend the feature of an unknown class with one that shows it, from another photo or from a prototype."""
 
-    def __init__(self, network: GraphNet, *, dataset: PhotoDataset, warmup_epochs: int = 5) -> None:
-        super().__init__(network, dataset=dataset, warmup_epochs=warmup_epochs)
+    def __init__(
+        self, network: GraphNet, *, dataset: PhotoDataset, warmup_epochs: int = 5, loss: Loss | None = None
+    ) -> None:
+        super().__init__(network, dataset=dataset, warmup_epochs=warmup_epochs, loss=loss)
         self._prototypes = Prototypes(*network.classifier.weight.shape)
         self._kept_shares = nn.Parameter(torch.full((2,), 0.5))
 

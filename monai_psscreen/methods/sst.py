@@ -4,7 +4,8 @@ import torch
 from torch import nn
 
 from monai_psscreen.data import PhotoDataset
-from monai_psscreen.losses.semantic import contrastive_loss, cooccurrence_loss, known_bce
+from monai_psscreen.losses.comparison import contrastive_loss, cooccurrence_loss, known_bce
+from monai_psscreen.losses.known import Loss
 from monai_psscreen.methods.base import Method
 from monai_psscreen.methods.memory import FeatureQueue, cooccurrence
 from monai_psscreen.networks import GraphNet
@@ -22,9 +23,12 @@ def with_discoveries(labels: torch.Tensor, discovered: torch.Tensor) -> torch.Te
 class GraphMethod(Method):
     """What SST, HST and SARB share: the graph's edges, and a contrastive term that rises over the first epoch."""
 
-    def __init__(self, network: GraphNet, *, dataset: PhotoDataset, warmup_epochs: int = 5) -> None:
+    def __init__(
+        self, network: GraphNet, *, dataset: PhotoDataset, warmup_epochs: int = 5, loss: Loss | None = None
+    ) -> None:
         super().__init__(network, warmup_epochs=warmup_epochs)
         self._dataset = dataset
+        self._classification = self.classification_loss(loss, known_bce)
         labels = dataset.labels()
         labelled = (labels != UNKNOWN).any(0)  # a fine-tuned network keeps the edges that this data says nothing about
         network.adjacency.copy_(cooccurrence(labels).where(labelled & labelled.unsqueeze(1), network.adjacency.cpu()))
@@ -37,7 +41,7 @@ class GraphMethod(Method):
         self, features: torch.Tensor, logits: torch.Tensor, labels: torch.Tensor
     ) -> dict[str, torch.Tensor]:
         return {
-            "classification": known_bce(logits, labels),
+            "classification": self._classification(logits, labels),
             "contrastive": 0.05 * self._ramp * contrastive_loss(features, labels),
         }
 
@@ -69,8 +73,10 @@ class Cooccurrence(nn.Module):
 class SST(GraphMethod):
     """Discover positives among the unknown labels from co-occurrence within a photo and similarity across photos."""
 
-    def __init__(self, network: GraphNet, *, dataset: PhotoDataset, warmup_epochs: int = 5) -> None:
-        super().__init__(network, dataset=dataset, warmup_epochs=warmup_epochs)
+    def __init__(
+        self, network: GraphNet, *, dataset: PhotoDataset, warmup_epochs: int = 5, loss: Loss | None = None
+    ) -> None:
+        super().__init__(network, dataset=dataset, warmup_epochs=warmup_epochs, loss=loss)
         self._cooccurrence = Cooccurrence(*network.classifier.weight.shape)
         self._queue = FeatureQueue(*network.classifier.weight.shape)
 

@@ -47,12 +47,6 @@ def fit_decisions(
     return decisions, fitted
 
 
-def calibration_record(scores: Scores, *, split: str, sensitivity: float | None) -> dict[str, object]:
-    """What a model remembers of the photos that its thresholds were fitted on."""
-    datasets = list(scores.by_dataset())
-    return {"split": split, "datasets": datasets, "photos": len(scores.datasets), "sensitivity": sensitivity}
-
-
 def _has_enough(binary: TaskScores) -> bool:
     return bool(binary.possible[binary.exact].sum(0).min() >= MIN_CASES)
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import nn
 
 from monai_psscreen.networks.backbone import Backbone
-from monai_psscreen.networks.base import ScreeningNetwork
+from monai_psscreen.networks.base import Embedder, ScreeningNetwork
+from monai_psscreen.tasks import Tasks
 
 __all__ = ["ClassMapNet", "PerTaskNet"]
 
@@ -76,6 +77,13 @@ class PerTaskNet(ScreeningNetwork):
         self.backbone = _SideBySide(members)
         self.width = members[0].out_channels
         self.classifiers = nn.ModuleList(nn.Conv2d(self.width, outputs, 1) for outputs in task_outputs)
+
+    @classmethod
+    def output_arguments(cls, tasks: Tasks) -> dict[str, Any]:
+        return {"task_outputs": tasks.task_outputs}
+
+    def with_tasks(self, tasks: Tasks, *, embed: Embedder, pretrained: bool | str | Path = False) -> Self:
+        return self._grown(self.state_dict(), self.output_arguments(tasks) | {"pretrained": pretrained})
 
     def forward_task(self, image: torch.Tensor, task: int) -> torch.Tensor:
         """The logits of one task's network alone."""

@@ -4,13 +4,15 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from monai_psscreen.errors import InputError
+
 __all__ = ["TextGuidedDecoupling"]
 
 
 class TextGuidedDecoupling(nn.Module):
     """Split a feature map into one feature per class, by attention that the class's text embedding steers.
 
-    The embeddings are the buffer ``text_embeddings`` (classes, text_width). They start random; copy real ones in.
+    The embeddings are the buffer ``text_embeddings`` (classes, text_width). They are random until ``set_text``.
 
     Args:
         in_channels: channels of the backbone's last map.
@@ -31,6 +33,16 @@ class TextGuidedDecoupling(nn.Module):
         self.text = nn.Linear(text_width, width // 2, bias=False)
         self.score = nn.Linear(width // 2, 1, bias=False)
         self.register_buffer("text_embeddings", torch.randn(num_outputs, text_width))
+
+    def set_text(self, embeddings: torch.Tensor) -> None:
+        """Embeddings of another width get a new projection."""
+        if len(embeddings) != len(self.text_embeddings):
+            raise InputError(
+                f"The network has {len(self.text_embeddings)} outputs, but the tasks need {len(embeddings)}."
+            )
+        if embeddings.shape[1] != self.text.in_features:
+            self.text = nn.Linear(embeddings.shape[1], self.text.out_features, bias=False)
+        self.text_embeddings = embeddings.detach().to(self.text_embeddings, copy=True)
 
     def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Return features (batch, classes, width) and attention maps (batch, classes, height, width)."""

@@ -11,7 +11,7 @@ import torch
 from huggingface_hub import hf_hub_download
 from torch import nn
 
-from monai_psscreen.errors import InputError, _some
+from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.networks.foundation import ARCHITECTURES, RETFOUND, in_timm_naming
 from monai_psscreen.networks.vmamba import VMambaTiny
 
@@ -99,5 +99,5 @@ def _load_file(model: Any, path: Path, name: str) -> None:
         f"{key} has another shape" for key in expected if key in given and given[key].shape != expected[key].shape
     ]
     if faults:
-        raise InputError(f"pretrained: {path} does not fit {name}: {_some(faults)}.")
+        raise InputError(f"pretrained: {path} does not fit {name}: {first_few(faults)}.")
     model.load_state_dict(given, strict=False)

@@ -57,6 +57,6 @@ class ProbeNet(ScreeningNetwork):
         feature_map, token = self.backbone.forward_with_token(image)
         return self.classifier(feature_map, token), self.classifier.class_maps(feature_map)
 
-    def _cut_at_last_map(self, image: torch.Tensor) -> tuple[torch.Tensor, Callable[[torch.Tensor], torch.Tensor]]:
+    def cut_at_last_map(self, image: torch.Tensor) -> tuple[torch.Tensor, Callable[[torch.Tensor], torch.Tensor]]:
         feature_map, token = self.backbone.forward_with_token(image)
         return feature_map, lambda given: self.classifier(given, token)

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from monai_psscreen.networks.probe import GlobalLinear
 from monai_psscreen.networks.psscreen import PSScreenNet
+from monai_psscreen.tasks import Tasks
 
 __all__ = ["RobustNet"]
 
@@ -49,6 +50,10 @@ class RobustNet(PSScreenNet):
         self.register_buffer("gating", gating, persistent=False)
         self.register_buffer("ordering", torch.block_diag(*map(_ordering, task_outputs)), persistent=False)
 
+    @classmethod
+    def output_arguments(cls, tasks: Tasks) -> dict[str, Any]:
+        return {name: getattr(tasks, name) for name in ("task_outputs", "normal_output", "disease_outputs")}
+
     def forward_branches(self, image: torch.Tensor, perturb: bool = False) -> tuple[torch.Tensor, torch.Tensor]:
         """Return the disease-wise features, and the logits of both classifiers (2, batch, outputs)."""
         feature_map, token = self.backbone.forward_with_token(image, perturb)
@@ -66,7 +71,7 @@ class RobustNet(PSScreenNet):
         logits = (scores.unsqueeze(-1) * self.ordering).sum(2) + self.whole.bias_gain * self.offsets
         return logits + (F.logsigmoid(-logits).unsqueeze(-1) * self.gating).sum(2)
 
-    def _cut_at_last_map(self, image: torch.Tensor) -> tuple[torch.Tensor, Callable[[torch.Tensor], torch.Tensor]]:
+    def cut_at_last_map(self, image: torch.Tensor) -> tuple[torch.Tensor, Callable[[torch.Tensor], torch.Tensor]]:
         feature_map, token = self.backbone.forward_with_token(image)
         return feature_map, lambda given: self._branches(self.decoupling(given)[0], given, token).mean(0)
 

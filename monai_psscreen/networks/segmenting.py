@@ -13,7 +13,7 @@ from monai_psscreen.networks.encoder import DilatedEncoder
 
 
 class SegmentingNetwork(ScreeningNetwork):
-    """Classifies, and finds structures. In place of attention it gives their probabilities, at the input's size.
+    """Classifies, and finds structures. Its ``masks`` are their probabilities, at the input's size.
 
     Args:
         backbone, pretrained, output_stride: see :class:`DilatedEncoder`.
@@ -33,11 +33,19 @@ class SegmentingNetwork(ScreeningNetwork):
     def forward_all(self, image: torch.Tensor) -> dict[str, torch.Tensor]:
         return self.decode(self.backbone(image), list(image.shape[2:]))
 
-    def forward_with_attention(self, image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        outputs = self.forward_all(image)
-        return outputs["logits"], outputs["segmentation"].float().softmax(1)
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        return self.forward_all(image)["logits"]
 
-    def _cut_at_last_map(self, image: torch.Tensor) -> tuple[torch.Tensor, Callable[[torch.Tensor], torch.Tensor]]:
+    def forward_outputs(self, image: torch.Tensor) -> dict[str, torch.Tensor]:
+        outputs = self.forward_all(image)
+        return {"logits": outputs["logits"], "masks": outputs["segmentation"].float().softmax(1)}
+
+    def forward_with_attention(self, image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Released programs get the masks this way. Use ``forward_outputs``."""
+        outputs = self.forward_outputs(image)
+        return outputs["logits"], outputs["masks"]
+
+    def cut_at_last_map(self, image: torch.Tensor) -> tuple[torch.Tensor, Callable[[torch.Tensor], torch.Tensor]]:
         *earlier, last = self.backbone(image)
         return last, lambda given: self.decode([*earlier, given], list(image.shape[2:]))["logits"]
 

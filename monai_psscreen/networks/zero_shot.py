@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn import functional as F
 from torchvision.transforms import functional as pictures
 
-from monai_psscreen.errors import InputError, _some
+from monai_psscreen.errors import InputError, first_few
 
 # The PSScreen paper states no prompts, so all three get FLAIR's.
 _PROMPT = "A fundus photograph of {}"
@@ -119,7 +119,7 @@ class Flair(ZeroShotModel):
         missing, extra = self.load_state_dict(load_file(str(cached_file(source, "model.safetensors"))), strict=False)
         # Older releases of transformers stored the position numbers along with the weights.
         if faults := [*missing, *(key for key in extra if not key.endswith("position_ids"))]:
-            raise InputError(f"{source} does not hold FLAIR's weights; these keys do not match: {_some(faults)}.")
+            raise InputError(f"{source} does not hold FLAIR's weights; these keys do not match: {first_few(faults)}.")
 
     def prepare(self, photo: Image.Image) -> torch.Tensor:
         height, width = (max(side * self.size // max(photo.size), 1) for side in photo.size[::-1])

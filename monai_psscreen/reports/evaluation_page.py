@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from monai_psscreen.data.folder_dataset import jpeg_uri
-from monai_psscreen.engines import EvaluationPlan
 from monai_psscreen.metrics.bootstrap import Estimate
 from monai_psscreen.metrics.clinical import MAX_SUBGROUPS, ClinicalMetrics
 from monai_psscreen.metrics.referral import REFERRAL
@@ -16,11 +15,12 @@ from monai_psscreen.reports.figures import task_figure
 from monai_psscreen.reports.pages import describe_thresholds, write_page
 from monai_psscreen.reports.scores_table import label_text
 from monai_psscreen.transforms.preparation import prepare_photo
+from monai_psscreen.workflows import Evaluation
 
 
 def write_evaluation_page(
     path: Path,
-    plan: EvaluationPlan,
+    evaluation: Evaluation,
     metrics: ClinicalMetrics,
     estimates: Mapping[Key, Estimate],
     counts: Mapping[str, Mapping[str, int | None]],
@@ -31,9 +31,11 @@ def write_evaluation_page(
             "name": dataset,
             "group": scores.groups[dataset],
             **counts[dataset],
-            "left_out": plan.collection.left_out[dataset],
+            "left_out": evaluation.collection.left_out[dataset],
             "tasks": [
-                _task(plan, metrics, name, rows) for name in metrics.binary if ("screening", dataset, name) in sizes
+                _task(evaluation, metrics, name, rows)
+                for name in metrics.binary
+                if ("screening", dataset, name) in sizes
             ],
             "structures": {
                 name: masks[key]
@@ -51,49 +53,61 @@ def write_evaluation_page(
     write_page(
         path,
         "evaluation.html",
-        model=plan.model._info,
-        settings=plan.settings,
-        notes=_notes(plan, metrics),
+        model=evaluation.model.info,
+        settings=evaluation.settings,
+        notes=_notes(evaluation, metrics),
         estimates=estimates,
         sizes=sizes,
         groups=dict.fromkeys(dataset["group"] for dataset in datasets),
         datasets=datasets,
-        thresholds=describe_thresholds(plan.model.tasks, plan.decisions),
-        margin=plan.decisions.referral_margin,
+        thresholds=describe_thresholds(evaluation.model.tasks, evaluation.decisions),
+        margin=evaluation.decisions.referral_margin,
     )
 
 
-def _notes(plan: EvaluationPlan, metrics: ClinicalMetrics) -> list[str]:
+def _notes(evaluation: Evaluation, metrics: ClinicalMetrics) -> list[str]:
     notes = []
-    if plan._seen is None:
+    if evaluation.seen is None:
         notes.append("The bundle has no full record of the training photos, so an overlap cannot be ruled out.")
-    elif plan._seen:
-        notes.append(f"The model was trained on {plan._seen} of these photos, which flatters it.")
-    fitted_on = plan.model._info.origin.get("calibration", {})
-    if fitted_on.get("split") == plan.settings.split and set(fitted_on["datasets"]) & set(metrics.scores.datasets):
-        notes.append("The thresholds were fitted on this split of a dataset of the same name, which may flatter them.")
-    if plan._unscored:
-        notes.append(f"Not scored, because the model has no output for them: {', '.join(plan._unscored)}.")
+    elif evaluation.seen:
+        notes.append(f"The model was trained on {evaluation.seen} of these photos, so its figures are too good.")
+    fitted_on = evaluation.model.info.origin.calibration
+    if (
+        fitted_on
+        and fitted_on.split == evaluation.settings.split
+        and set(fitted_on.datasets) & set(metrics.scores.datasets)
+    ):
+        notes.append(
+            "The thresholds were fitted on this split of a dataset of the same name, so the figures may be too good."
+        )
+    if evaluation.unscored:
+        notes.append(f"Not scored, because the model has no output for them: {', '.join(evaluation.unscored)}.")
     for column in metrics.scores.subgroups.keys() - metrics.subgroups.keys():
         notes.append(f"No figures by {column}: it has more than {MAX_SUBGROUPS} values. Group them in the table.")
     return notes
 
 
-def _task(plan: EvaluationPlan, metrics: ClinicalMetrics, name: str, rows: np.ndarray) -> dict[str, Any]:
+def _task(evaluation: Evaluation, metrics: ClinicalMetrics, name: str, rows: np.ndarray) -> dict[str, Any]:
     binary = metrics.binary[name].take(rows)
     if name == REFERRAL:  # its score is a margin, not a probability
         return {"name": name, "title": name, "figure": task_figure(binary, binary, reliability=False), "mistakes": []}
-    task, definition = metrics.scores.tasks[name].take(rows), plan.model.tasks[name]
+    task, definition = metrics.scores.tasks[name].take(rows), evaluation.model.tasks[name]
     wrong = np.flatnonzero(~task.possible[np.arange(len(rows)), task.decisions])
-    worst = wrong[np.argsort((task.probabilities * task.possible).sum(1)[wrong])][: plan.settings.mistakes]
+    worst = wrong[np.argsort((task.probabilities * task.possible).sum(1)[wrong])][: evaluation.settings.mistakes]
     mistakes = [
         {
-            "name": (record := plan._records[rows[index]]).name,
-            "picture": jpeg_uri(prepare_photo(record.path, size=192, crop=plan.model.crop, box=record.box).pixels),
+            "name": (record := evaluation.records[rows[index]]).name,
+            "picture": jpeg_uri(
+                prepare_photo(record.path, size=192, crop=evaluation.model.crop, box=record.box).pixels
+            ),
             "label": label_text(task.possible[index]),
             "decision": task.decisions[index],
         }
         for index in worst
     ]
-    title = f"{name} (referable from grade {plan.decisions.referable_grade(definition)})" if definition.graded else name
+    title = (
+        f"{name} (referable from grade {evaluation.decisions.referable_grade(definition)})"
+        if definition.graded
+        else name
+    )
     return {"name": name, "title": title, "figure": task_figure(task, binary), "mistakes": mistakes}

@@ -1,6 +1,6 @@
 """Where in a photo a network found each disease."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import cycle
 from typing import Any
 
@@ -32,6 +32,15 @@ def disease_outputs(tasks: Tasks, probabilities: Mapping[str, np.ndarray]) -> di
     }
 
 
+def task_maps(
+    method: str, attention: np.ndarray | None, pixels: np.ndarray, outputs: list[int], *, network: Callable[[], Any]
+) -> np.ndarray:
+    """The scoring pass's ``attention`` if it is asked for and there is any, or else Grad-CAM on ``network()``."""
+    return (
+        attention[outputs] if method == "attention" and attention is not None else grad_cam(network(), pixels, outputs)
+    )
+
+
 def grad_cam(network: Any, pixels: np.ndarray, outputs: Sequence[int]) -> np.ndarray:
     """Grad-CAM (Selvaraju et al., 2017) on the backbone's last map: (outputs, height, width).
 
@@ -41,7 +50,7 @@ def grad_cam(network: Any, pixels: np.ndarray, outputs: Sequence[int]) -> np.nda
     """
     image = to_unit_range(to_tensor(pixels)[None].to(next(network.parameters()).device))
     with torch.no_grad():
-        features, to_logits = network._cut_at_last_map(image)
+        features, to_logits = network.cut_at_last_map(image)
     with torch.enable_grad():
         logits = to_logits(features.requires_grad_())[0]
         gradients = [torch.autograd.grad(logits[output], features, retain_graph=True)[0] for output in outputs]

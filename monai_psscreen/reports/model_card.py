@@ -14,7 +14,7 @@ from monai_psscreen.tasks import Tasks
 def write_model_card(
     folder: Path, info: ModelInfo, evaluations: list[dict[str, Any]], *, name: str, authors: str | None
 ) -> None:
-    datasets = _datasets(info.origin)
+    datasets = [entry for origin in info.origin.lineage() for entry in origin.datasets.items()]
     write_page(
         folder / "README.md",
         "model_card.md",
@@ -27,15 +27,9 @@ def write_model_card(
         rows=summary_rows,
         text=_as_markdown_text,
     )
-    terms = [f"{dataset}: {facts['licence'] or 'not stated'}" for dataset, facts in datasets]
+    terms = [f"{dataset}: {facts.licence or 'not stated'}" for dataset, facts in datasets]
     lines = ["Licences of the training data, as stated in the datasets file:", "", *(terms or ["Not known."])]
     write_text(folder / "data_license.txt", "\n".join(lines) + "\n")
-
-
-def _datasets(origin: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
-    """Also those of the models that this one was fine-tuned from."""
-    earlier = _datasets(origin["finetuned_from"]) if "finetuned_from" in origin else []
-    return [*origin.get("datasets", {}).items(), *earlier]
 
 
 def _as_markdown_text(text: object) -> str:

@@ -1,16 +1,18 @@
 """The results of screening, per photo and per patient."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from monai_psscreen._spreadsheet import as_path
-from monai_psscreen.data.folder_dataset import OK, Outcome
+from monai_psscreen.data.folder_dataset import OK, PhotoResult
 from monai_psscreen.decisions import Decisions
+from monai_psscreen.store import StoredModel
 from monai_psscreen.structures import CUP_TO_DISC, has_cup_and_disc
-from monai_psscreen.tasks import NORMAL, Task, Tasks
+from monai_psscreen.tasks import NORMAL, Task
 
 REFER, NO_REFERRAL, RETAKE = "refer", "no referral", "retake"
 
@@ -33,58 +35,52 @@ class Predictions:
     """Probabilities and decisions for files. Arrays have a row for each, meaningless where it was not scored.
 
     Args:
-        structures: those that the model segments.
         masks: the path of each file's mask, if masks were written.
     """
 
     def __init__(
         self,
-        outcomes: Sequence[Outcome],
-        tasks: Tasks,
+        results: Sequence[PhotoResult],
+        model: StoredModel,
         decisions: Decisions,
         *,
-        structures: Iterable[str] = (),
         masks: Mapping[str, str] | None = None,
     ) -> None:
-        self._has_ratio = has_cup_and_disc(structures)
-        self._masks = masks
-        self.outcomes = outcomes
-        self.tasks = tasks
+        self.results = results
+        self.tasks = tasks = model.tasks
         self.decisions = decisions
+        self._measured = [CUP_TO_DISC] if has_cup_and_disc(model.structures) else []
+        self._masks = masks
         blank = np.zeros(tasks.num_outputs, np.float32)
-        logits = np.array([blank if outcome.logits is None else outcome.logits for outcome in outcomes])
+        logits = np.array([blank if result.logits is None else result.logits for result in results])
         logits = logits.reshape(-1, tasks.num_outputs)
         self.probabilities = {
             name: decisions.probabilities(task, logits[:, tasks.outputs(name)]) for name, task in tasks.items()
         }
         self.classes = {name: decisions.decide(task, self.probabilities[name]) for name, task in tasks.items()}
         self.margins = decisions.margins(tasks, self.probabilities)
-        self._columns = {name: probability_columns(name, task.num_classes) for name, task in tasks.items()}
 
-    @property
-    def header(self) -> list[str]:
-        return [
-            "image",
-            "status",
-            "message",
-            *(column for name in self.tasks for column in (name, *self._columns[name])),
-            *([CUP_TO_DISC] if self._has_ratio else []),
-            *(["mask"] if self._masks else []),
-        ]
-
-    def rows(self) -> Iterator[list[object]]:
-        width = len(self.header)
-        for index, outcome in enumerate(self.outcomes):
-            row: list[object] = [as_path(outcome.name), outcome.status, outcome.message]
-            for name in self.tasks if outcome.status == OK else ():
-                row.append(int(self.classes[name][index]))
-                row += [
-                    round(float(self.probabilities[name][index, grade]), 6) for grade in self._columns[name].values()
-                ]
-            if outcome.status == OK:
-                row += [outcome.cup_to_disc] if self._has_ratio else []
-                row += [self._masks[outcome.name]] if self._masks else []
-            yield row + [None] * (width - len(row))
+    @cached_property
+    def columns(self) -> dict[str, Sequence[object]]:
+        """The columns of ``predictions.csv``."""
+        results = self.results
+        scores: dict[str, Sequence[object]] = {}
+        for name, task in self.tasks.items():
+            scores[name] = self.classes[name].tolist()
+            for column, grade in probability_columns(name, task.num_classes).items():
+                scores[column] = self.probabilities[name][:, grade].round(6).tolist()
+        for name in dict.fromkeys([*self._measured, *(name for result in results for name in result.measurements)]):
+            scores[name] = [result.measurements.get(name) for result in results]
+        if self._masks:
+            scores["mask"] = [self._masks[result.name] for result in results]
+        return {
+            "image": [as_path(result.name) for result in results],
+            "status": [result.status for result in results],
+            "message": [result.message for result in results],
+        } | {
+            name: [value if result.status == OK else None for value, result in zip(values, results, strict=True)]
+            for name, values in scores.items()
+        }
 
     def finding(self, task: Task, index: int) -> str:
         """A task's result in words, for a photo that it refers."""
@@ -98,7 +94,7 @@ class Predictions:
 
     def referrals(self, patients: Mapping[str, str]) -> list[Referral]:
         """Decide by the worse eye. A photo that is missing, unscored or doubtful cannot clear a patient."""
-        rows = {outcome.name: index for index, outcome in enumerate(self.outcomes)}
+        rows = {result.name: index for index, result in enumerate(self.results)}
         photos = defaultdict(list)
         for name, patient in patients.items():
             photos[patient].append(name)
@@ -108,10 +104,10 @@ class Predictions:
             for name in names:
                 if name not in rows:
                     doubts.append(f"{as_path(name)}: missing from the folder")
-                elif (outcome := self.outcomes[rows[name]]).message:
-                    found = self._referable(rows[name]) if outcome.status == OK and outcome.message != "blank" else []
+                elif (result := self.results[rows[name]]).message:
+                    found = self._referable(rows[name]) if result.status == OK and result.message != "blank" else []
                     doubts.append(
-                        f"{as_path(name)}: {outcome.message}" + (f", may show {', '.join(found)}" if found else "")
+                        f"{as_path(name)}: {result.message}" + (f", may show {', '.join(found)}" if found else "")
                     )
                 elif found := self._referable(rows[name]):
                     findings.append(f"{as_path(name)}: {', '.join(found)}")

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from monai_psscreen._spreadsheet import as_path, write_csv
+from monai_psscreen._spreadsheet import as_path, write_columns
 from monai_psscreen.errors import InputError
 from monai_psscreen.metrics.scores import Scores, TaskScores
 from monai_psscreen.metrics.summary import OVERLAP_METRICS, as_figure
@@ -35,7 +35,7 @@ def write_scores(path: Path, scores: Scores, names: Sequence[str]) -> None:
     for name, values in scores.overlaps.items():
         for metric, figures in zip(OVERLAP_METRICS, values.T, strict=True):
             columns[f"{name}_{metric}"] = list(map(as_figure, figures))
-    write_csv(path, list(columns), zip(*columns.values(), strict=True))
+    write_columns(path, columns)
 
 
 def read_scores(folder: Path) -> tuple[Scores, list[str]]:

@@ -1,20 +1,33 @@
 """PSScreen's augmentation, on a photo or a whole batch, on any device."""
 
-from collections.abc import Hashable, Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, Literal
 
 import cv2
 import numpy as np
 import torch
 from monai.config import KeysCollection
 from monai.transforms import MapTransform, Randomizable
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch.nn import functional as F
+
+from monai_psscreen.settings import Validated
 
 __all__ = ["RandFundusAugmentd"]
 
 
+class _Ranges(Validated):
+    scale: tuple[PositiveFloat, PositiveFloat]
+    degrees: NonNegativeFloat
+    flips: tuple[bool, bool]
+    blur: list[Literal[1, 3, 5, 7, 9, 11, 13, 15]]
+    noise: NonNegativeFloat
+    hsv: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat]
+    light: tuple[NonNegativeFloat, NonNegativeFloat]
+
+
 class RandFundusAugmentd(Randomizable, MapTransform):
-    """Scale, flip, rotate, blur, add noise and shift colours, with the ranges and chances of PSScreen's code.
+    """Scale, flip, rotate, blur, add noise and shift colours, by default with the ranges of PSScreen's code.
 
     Takes RGB as uint8 or in 0..1, shaped (3, H, W) or (batch, 3, H, W), and returns float32 in 0..1. Each photo of
     a batch gets its own draw. All choices are made on the host, so a GPU is never waited for.
@@ -22,11 +35,44 @@ class RandFundusAugmentd(Randomizable, MapTransform):
     Args:
         keys: the photos.
         mask_key: a mask (1, H, W) or (batch, 1, H, W) that moves with them. What comes into view is 0.
+        scale: the least and the most zoom.
+        degrees: the most rotation, either way.
+        horizontal, vertical: whether to flip left to right, and upside down.
+        blur: the sides of the median filter to choose from, all odd.
+        noise: the most variance of Gaussian noise, in grey levels of 255.
+        hue, saturation, value: the most shift either way, in OpenCV's units: 180 a turn, and 255 for the others.
+        contrast, brightness: the most change either way, as a fraction.
     """
 
-    def __init__(self, keys: KeysCollection, *, mask_key: str | None = None, allow_missing_keys: bool = False) -> None:
+    def __init__(
+        self,
+        keys: KeysCollection,
+        *,
+        mask_key: str | None = None,
+        scale: Sequence[float] = (0.8, 1.2),
+        degrees: float = 30,
+        horizontal: bool = True,
+        vertical: bool = True,
+        blur: Sequence[int] = (3, 5, 7),
+        noise: float = 0.38,
+        hue: float = 10,
+        saturation: float = 10,
+        value: float = 10,
+        contrast: float = 0.2,
+        brightness: float = 0.2,
+        allow_missing_keys: bool = False,
+    ) -> None:
         MapTransform.__init__(self, keys, allow_missing_keys)
         self.mask_key = mask_key
+        self._ranges = _Ranges(
+            scale=scale,
+            degrees=degrees,
+            flips=(horizontal, vertical),
+            blur=blur,
+            noise=noise,
+            hsv=(hue, saturation, value),
+            light=(contrast, brightness),
+        )
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         result = dict(data)
@@ -47,31 +93,34 @@ class RandFundusAugmentd(Randomizable, MapTransform):
 
     def _draw_grid(self, images: torch.Tensor) -> torch.Tensor:
         """Scaling, cropping, both flips and rotation as one resampling."""
-        count, _, height, width = images.shape
-        scale = np.where(self.R.rand(count) < 0.5, self.R.uniform(0.8, 1.2, count), 1)
-        angle = np.where(self.R.rand(count) < 0.5, np.radians(self.R.uniform(-30, 30, count)), 0)
-        flips = np.where(self.R.rand(count, 2, 1) < 0.5, -1, 1)
+        ranges, (count, _, height, width) = self._ranges, images.shape
+        scale = np.where(self.R.rand(count) < 0.5, self.R.uniform(*ranges.scale, count), 1)
+        angle = np.where(
+            self.R.rand(count) < 0.5, np.radians(self.R.uniform(-ranges.degrees, ranges.degrees, count)), 0
+        )
+        flips = np.where((self.R.rand(count, 2, 1) < 0.5) & np.array(ranges.flips)[:, None], -1, 1)
         offset = self.R.uniform(-1, 1, (count, 2, 1)) * np.maximum(1 - 1 / scale, 0)[:, None, None]
         cos, sin = np.cos(angle), np.sin(angle)
         rotation = np.stack([cos, -sin * height / width, sin * width / height, cos], axis=1).reshape(count, 2, 2)
         matrices = np.concatenate([flips * rotation / scale[:, None, None], offset], axis=2)
-        return F.affine_grid(_beside(images, matrices), list(images.shape), align_corners=False)
+        return F.affine_grid(on_device_of(images, matrices), list(images.shape), align_corners=False)
 
     def _change_appearance(self, images: torch.Tensor) -> torch.Tensor:
         def chosen(chance: float) -> list[int]:
             return np.flatnonzero(self.R.rand(len(images)) < chance).tolist()
 
-        for index in chosen(0.3):
-            images[index] = median_blur(images[index], int(self.R.choice([3, 5, 7])))
+        ranges = self._ranges
+        for index in chosen(0.3) if ranges.blur else ():
+            images[index] = median_blur(images[index], int(self.R.choice(ranges.blur)))
         for index in chosen(0.5):
             generator = torch.Generator(images.device).manual_seed(int(self.R.randint(2**31)))
             noise = torch.randn(images.shape[1:], generator=generator, device=images.device)
-            images[index].add_(noise, alpha=self.R.uniform(0, 0.38) ** 0.5 / 255).clamp_(0, 1)
+            images[index].add_(noise, alpha=self.R.uniform(0, ranges.noise) ** 0.5 / 255).clamp_(0, 1)
         for index in chosen(0.3):
-            hue, saturation, value = self.R.uniform(-10, 10, 3)
+            hue, saturation, value = self.R.uniform(np.negative(ranges.hsv), ranges.hsv)
             images[index] = shift_hsv(images[index], hue / 180, saturation / 255, value / 255)
         for index in chosen(0.3):
-            contrast, brightness = self.R.uniform(-0.2, 0.2, 2)
+            contrast, brightness = self.R.uniform(np.negative(ranges.light), ranges.light)
             images[index].mul_(1 + contrast).add_(brightness).clamp_(0, 1)
         return images
 
@@ -81,7 +130,7 @@ def to_unit_range(images: torch.Tensor) -> torch.Tensor:
     return images.float().div_(255) if images.dtype == torch.uint8 else images.float()
 
 
-def _beside(images: torch.Tensor, values: np.ndarray) -> torch.Tensor:
+def on_device_of(images: torch.Tensor, values: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(values.astype(np.float32)).to(images.device, non_blocking=True)
 
 

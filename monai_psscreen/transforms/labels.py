@@ -4,7 +4,7 @@ Before encoding, a photo's labels are a mapping from task to class, or to a list
 """
 
 import hashlib
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -23,12 +23,27 @@ class _TaskTransform(MapTransform):
 
 
 class EncodeLabelsd(_TaskTransform):
-    """Turn labels into one value per output: 1 positive, -1 negative, 0 unknown."""
+    """Turn labels into one value per output: 1 positive, -1 negative, 0 unknown.
+
+    Args:
+        leave_out: tasks that may be labelled, and have no output.
+    """
+
+    def __init__(
+        self,
+        keys: KeysCollection,
+        *,
+        tasks: Tasks = DEFAULT_TASKS,
+        leave_out: Sequence[str] = (),
+        allow_missing_keys: bool = False,
+    ) -> None:
+        super().__init__(keys, tasks=tasks, allow_missing_keys=allow_missing_keys)
+        self._expected = {*tasks, *leave_out}
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         result = dict(data)
         for key in self.key_iterator(result):
-            if unknown := [name for name in result[key] if name not in self.tasks]:
+            if unknown := [name for name in result[key] if name not in self._expected]:
                 raise ValueError(f"Expected labels for {', '.join(self.tasks)}, got {', '.join(unknown)}.")
             result[key] = torch.from_numpy(self.tasks.encode(result[key]))
         return result

@@ -9,10 +9,10 @@ from PIL import Image, ImageOps
 from PIL.PngImagePlugin import PngInfo
 
 from monai_psscreen._files import atomic
-from monai_psscreen.errors import _some
+from monai_psscreen.errors import first_few
 from monai_psscreen.structures import UNKNOWN_PIXEL
 from monai_psscreen.transforms.preparation import Geometry
-from monai_psscreen.transforms.reading import NIFTI_SUFFIXES, PILLOW_FORMATS, PhotoError, _explained, _nifti_array
+from monai_psscreen.transforms.reading import NIFTI_SUFFIXES, PILLOW_FORMATS, PhotoError, explained, nifti_array
 
 # A mask value is one number: a grey level, or this plus a colour's 24 bits.
 _COLOUR = 1 << 24
@@ -43,7 +43,7 @@ def read_mask(path: Path, values: Mapping[int, str], structures: Sequence[str], 
         PhotoError: naming the file, if it cannot be read, has another size or holds an undeclared value.
     """
     try:
-        with _explained():
+        with explained():
             stored = _read_values(path, values)
     except PhotoError as error:
         raise PhotoError(f"the mask {path}: {error}") from error
@@ -62,7 +62,7 @@ def read_mask(path: Path, values: Mapping[int, str], structures: Sequence[str], 
     if undeclared.any():
         strays = [format_value(value) for value in np.unique(stored[undeclared]).tolist()]
         raise PhotoError(
-            f"the mask {path} holds the undeclared value(s) {_some(strays)}. Add them to values: under masks:; "
+            f"the mask {path} holds the undeclared value(s) {first_few(strays)}. Add them to values: under masks:; "
             "or, if JPEG or resizing made them, export the mask again as PNG"
         )
     return classes
@@ -70,7 +70,7 @@ def read_mask(path: Path, values: Mapping[int, str], structures: Sequence[str], 
 
 def _read_values(path: Path, declared: Collection[int]) -> np.ndarray:
     if path.name.lower().endswith(NIFTI_SUFFIXES):
-        array = _nifti_array(path)
+        array = nifti_array(path)
         if (array != np.rint(array)).any():
             raise PhotoError("its values are not whole numbers")
         return _as_values(array) if array.shape[2] > 1 else array[..., 0].astype(np.int32)

@@ -37,7 +37,7 @@ class Region(NamedTuple):
     bottom: float
     relative: bool = False
 
-    def _within(self, pixels: np.ndarray, original_size: tuple[int, int], factor: int) -> Box:
+    def within(self, pixels: np.ndarray, original_size: tuple[int, int], factor: int) -> Box:
         """In a copy that was reduced by ``factor``, without what lies outside it."""
         height, width = original_size
         corners = np.array(self[:4]) * ([width, height] * 2 if self.relative else 1)
@@ -112,7 +112,7 @@ def prepare_with_original(
     while True:
         pixels, original_size, factor = read_reduced(source, min_side=min_side)
         if region:
-            box = region._within(pixels, original_size, factor)
+            box = region.within(pixels, original_size, factor)
         else:
             box = field_of_view(pixels) if crop else Box(0, 0, pixels.shape[1], pixels.shape[0])
         eye = max(box.width, box.height) if min(box.width, box.height) else 1

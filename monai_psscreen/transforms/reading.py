@@ -48,13 +48,13 @@ def read_reduced(source: PhotoSource, *, min_side: float | None = None) -> tuple
     Returns:
         The pixels, the upright original's height and width, and the factor by which it was reduced.
     """
-    with _explained():
+    with explained():
         if isinstance(source, np.ndarray):
             pixels = _from_array(source)
         elif isinstance(source, Image.Image):
             pixels = _from_pillow(source)
         elif str(source).lower().endswith(NIFTI_SUFFIXES):
-            pixels = _from_array(_nifti_array(Path(source)))
+            pixels = _from_array(nifti_array(Path(source)))
         elif is_dicom(Path(source)):
             pixels = _read_dicom(Path(source))
         else:
@@ -68,7 +68,7 @@ def is_dicom(path: Path) -> bool:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def explained() -> Iterator[None]:
     try:
         yield
     except PhotoError:
@@ -189,7 +189,7 @@ def _read_dicom(path: Path) -> np.ndarray:
     return 255 - pixels if header.PhotometricInterpretation == "MONOCHROME1" else pixels
 
 
-def _nifti_array(path: Path) -> np.ndarray:
+def nifti_array(path: Path) -> np.ndarray:
     import nibabel
     from numpy.lib.recfunctions import structured_to_unstructured
 

@@ -9,7 +9,7 @@ import yaml
 from PIL import Image
 
 from monai_psscreen.cli import main
-from monai_psscreen.data.duplicates import similar_pairs
+from monai_psscreen.data.labels.duplicates import similar_pairs
 from tests.helpers import fundus, write_datasets
 
 

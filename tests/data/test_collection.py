@@ -5,7 +5,7 @@ import pytest
 from monai_psscreen import InputError
 from monai_psscreen.apps.init import bundle_template
 from monai_psscreen.data import read_datasets
-from monai_psscreen.data.datasets_file import read_datasets_file
+from monai_psscreen.data.labels.datasets_file import read_datasets_file
 
 DR = "diabetic_retinopathy"
 

@@ -10,8 +10,8 @@ from PIL import Image
 from monai_psscreen import InputError
 from monai_psscreen.cli import main
 from monai_psscreen.data import MaskedPhotoDataset, Record, read_datasets
-from monai_psscreen.data.masks import keep_masks, refuse_bad_masks
-from monai_psscreen.data.splits import assign_splits
+from monai_psscreen.data.labels.annotations import keep_masks, refuse_bad_masks
+from monai_psscreen.data.labels.splits import assign_splits
 from monai_psscreen.structures import cup_to_disc_ratio, overlaps
 from monai_psscreen.transforms import Region, prepare_photo
 from monai_psscreen.transforms.masks import mask_on_original, parse_value, prepare_mask, read_mask, write_mask

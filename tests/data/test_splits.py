@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from monai_psscreen.data import Record
-from monai_psscreen.data.splits import assign_splits, hashed_split
+from monai_psscreen.data.labels.splits import assign_splits, hashed_split
 
 photos = st.lists(
     st.tuples(st.sampled_from("ab"), st.none() | st.sampled_from("pqrstuvw"), st.integers(0, 40)), max_size=30

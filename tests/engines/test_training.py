@@ -13,10 +13,8 @@ from monai.engines import SupervisedTrainer
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from monai_psscreen import InputError
-from monai_psscreen.engines.command_line import refuse_misspelt_flags
 from monai_psscreen.store import StoredModel
 from tests.helpers import (
-    CONFIGS,
     command,
     evaluate,
     open_workflow,
@@ -154,22 +152,6 @@ def test_the_command_line_shows_the_cause_without_a_traceback(tmp_path):
     assert done.returncode == 1
     assert "Error: There is no trained model" in done.stderr
     assert "Traceback" not in done.stderr
-
-
-def test_a_misspelt_flag_is_refused(caplog):
-    line = [
-        "run",
-        "training",
-        f"--config_file={CONFIGS / 'train.json'}",
-        "--train#trainer#seed",
-        "1",
-        "--meta_file",
-        "x",
-    ]
-    refuse_misspelt_flags([*line, "--batch-size", "4", "--my_note", "a"])
-    assert [record.args for record in caplog.records] == [("my_note",)]
-    with pytest.raises(InputError, match=r"no setting --epoch\. Did you mean --epochs"):
-        refuse_misspelt_flags([*line, "--epoch", "3"])
 
 
 # Dies without warning when the given file is about to take its name for the second time.

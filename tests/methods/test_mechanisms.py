@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from monai_psscreen.losses.semantic import contrastive_loss, cooccurrence_loss
+from monai_psscreen.losses.comparison import contrastive_loss, cooccurrence_loss
 from monai_psscreen.methods import CALDNR, HST, SARB, SST, BoostLU, MultiHeads, MultiNets
 from monai_psscreen.methods.memory import FeatureQueue, Prototypes, cooccurrence
 from monai_psscreen.networks import ClassMapNet, GraphNet, PerTaskNet

@@ -5,7 +5,6 @@ from monai import bundle as zoo
 
 from monai_psscreen import InputError, Screener
 from monai_psscreen.cli import main
-from monai_psscreen.engines.finetuning import output_arguments
 from monai_psscreen.methods import RobustPSScreen
 from monai_psscreen.networks import RobustNet, embed_descriptions
 from monai_psscreen.store import StoredModel
@@ -42,7 +41,7 @@ def robust(tmp_path_factory, settings):
 
 def test_grades_are_ordered_and_a_normal_eye_has_no_disease():
     torch.manual_seed(0)
-    network = RobustNet(backbone="resnet10t", head_width=16, **output_arguments(RobustNet, DEFAULT_TASKS)).eval()
+    network = RobustNet(backbone="resnet10t", head_width=16, **RobustNet.output_arguments(DEFAULT_TASKS)).eval()
     images = torch.rand(4, 3, 64, 64)
     with torch.no_grad():
         network.whole.weight.normal_()

@@ -42,7 +42,7 @@ def test_contract(name, dsu_points, tmp_path):
         assert logits.shape == attention.shape[:2] == (3, 11)
         assert attention.shape[2] < attention.shape[3]
         assert torch.equal(network.forward_features(images, perturb=True), network.forward_features(images))
-        store.StoredModel(tmp_path)._save(network, store.describe(network, DEFAULT_TASKS, image_size=SIZE))
+        store.StoredModel(tmp_path).save(network, store.describe(network, DEFAULT_TASKS, image_size=SIZE))
         assert torch.equal(store.StoredModel(tmp_path).load_network()(images), logits)
 
     if name.startswith(

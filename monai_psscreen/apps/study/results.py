@@ -4,7 +4,7 @@ import json
 from statistics import mean, stdev
 from typing import Any
 
-from monai_psscreen.apps.study.runner import Run
+from monai_psscreen.apps.study.runs import Run
 from monai_psscreen.apps.study.study_file import Study
 from monai_psscreen.metrics.bootstrap import Estimate, bootstrap
 from monai_psscreen.metrics.weighted import average_class_accuracy

@@ -3,45 +3,15 @@
 import multiprocessing
 import os
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from monai_psscreen._files import write_json, writing
+from monai_psscreen.apps.study.runs import RUN_FILE, Run
 
 _BUSY = 75
-
-
-@dataclass(frozen=True)
-class Run:
-    """One training, or one zero-shot model, and its evaluation."""
-
-    label: str
-    folder: Path
-    configs: list[Path]
-    settings: dict[str, Any]
-    evaluation_config: Path
-    evaluation: dict[str, Any]
-    evaluation_name: str
-    costed: bool = True
-
-    @property
-    def results(self) -> Path:
-        return self.folder / self.evaluation_name
-
-    @property
-    def cost(self) -> Path:
-        return self.folder / "cost.json"
-
-    @property
-    def log(self) -> Path:
-        return self.folder / "output.log"
-
-    @property
-    def finished(self) -> bool:
-        return (self.results / "metrics.json").is_file() and (self.cost.is_file() or not (self.configs and self.costed))
 
 
 def run_all(runs: list[Run]) -> None:
@@ -80,9 +50,7 @@ def _do(run: Run, wait: bool) -> None:
                 os.dup2(log.fileno(), stream)
             from monai_psscreen.apps.study.work import complete
 
-            write_json(
-                run.folder / "run.json", {"label": run.label, "configs": list(map(str, run.configs))} | run.settings
-            )
+            write_json(run.folder / RUN_FILE, run.description())
             complete(run)
     except Timeout:
         sys.exit(_BUSY)

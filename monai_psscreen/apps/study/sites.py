@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from monai_psscreen.apps.study.results import summary_cell
-from monai_psscreen.apps.study.runner import Run
+from monai_psscreen.apps.study.runs import Run
 from monai_psscreen.apps.study.study_file import Study, plan_runs
 from monai_psscreen.data import Collection, read_datasets
 from monai_psscreen.errors import InputError
@@ -78,7 +78,7 @@ def _sites(collection: Collection, hold_out: str | list[str | list[str]]) -> lis
     learnt_from = {site_of[record.dataset] for record in collection.records if record.split != "test"}
     sites = []
     for together in ([entry] if isinstance(entry, str) else entry for entry in entries):
-        collection._require_sites(together)
+        collection.require_sites(together)
         classes = defaultdict(set)
         for record in collection.split("train"):
             for task, label in record.labels.items() if site_of[record.dataset] not in together else ():

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -9,10 +10,11 @@ from typing import Any, Literal, Self
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from monai_psscreen.apps.init import bundle_template
-from monai_psscreen.apps.study.runner import Run
-from monai_psscreen.data import read_datasets
-from monai_psscreen.errors import InputError, _explain, _some
+from monai_psscreen._files import bundle_template
+from monai_psscreen.apps.study.runs import Run, earlier_folder
+from monai_psscreen.data import Collection, read_datasets
+from monai_psscreen.errors import InputError, explain, first_few
+from monai_psscreen.settings import OF_THE_MACHINE
 
 # By the number of names in front of them in a column.
 _METRICS = {
@@ -22,7 +24,6 @@ _METRICS = {
 }
 _PATH_SETTINGS = ("pretrained", "text_encoder", "finetune")
 _SET_BY_STUDY = ("bundle_root", "dataset_dir", "datasets", "seed", "resume", "output_dir")
-_OF_THE_MACHINE = ("device", "workers", "compile", "activation_checkpointing", "cache_dir")
 
 
 class _Recipe(BaseModel):
@@ -83,7 +84,7 @@ def read_study(path: Path) -> Study:
     except (OSError, yaml.YAMLError) as error:
         raise InputError(f"Cannot read the study file {path}: {error}") from error
     except ValidationError as error:
-        raise InputError(f"{path}: {_some(_explain(error), separator='; ')}") from error
+        raise InputError(f"{path}: {first_few(explain(error), separator='; ')}") from error
 
 
 def plan_runs(study: Study, path: Path, *, bundle: Path | None, datasets: Path | None, output: Path) -> list[list[Run]]:
@@ -93,7 +94,7 @@ def plan_runs(study: Study, path: Path, *, bundle: Path | None, datasets: Path |
         (each for each in (folder, folder.parent) if (each / "configs").is_dir()), bundle_template()
     )
     configs = bundle.resolve() / "configs"
-    digest = cache(_data_digest)
+    read = cache(read_datasets)
     evaluate_file = configs / "evaluate.json"
     _resolve(
         [evaluate_file], {key: value for key, value in study.evaluation.items() if key != "datasets"}, "evaluation"
@@ -112,7 +113,7 @@ def plan_runs(study: Study, path: Path, *, bundle: Path | None, datasets: Path |
         evaluation = (
             {"cache_dir": str(output.resolve() / "cache")} | study.evaluation | {"datasets": str(test_data.resolve())}
         )
-        scored = f"eval-{_key(study.evaluation | {'datasets': digest(test_data, True)})}"
+        scored = f"eval-{_key(study.evaluation | {'datasets': _data_digest(read(test_data), True)})}"
         if variant.zero_shot:
             model = {"zero_shot": variant.zero_shot, "weights": local(variant.weights)}
             root = output.resolve() / "runs" / f"{variant.zero_shot}-{_key(model)}"
@@ -125,25 +126,18 @@ def plan_runs(study: Study, path: Path, *, bundle: Path | None, datasets: Path |
         settings = study.settings | variant.settings
         settings |= {key: local(settings[key]) for key in _PATH_SETTINGS if key in settings}
         resolved = {
-            key: value for key, value in _resolve(files, settings, variant.name).items() if key not in _OF_THE_MACHINE
+            key: value for key, value in _resolve(files, settings, variant.name).items() if key not in OF_THE_MACHINE
         }
         method = resolved["method"]["_target_"].rpartition(".")[2].lower()
-        root = output.resolve() / "runs" / f"{method}-{_key([resolved, digest(data, False)])}"
+        root = output.resolve() / "runs" / f"{method}-{_key([resolved, _data_digest(read(data), False)])}"
         settings = {"cache_dir": str(output.resolve() / "cache"), **settings, "datasets": str(data.resolve())}
-        runs.append(
-            [
-                Run(
-                    f"{variant.name}, seed {seed}",
-                    root / f"seed-{seed}",
-                    files,
-                    settings | {"seed": seed},
-                    evaluate_file,
-                    evaluation,
-                    scored,
-                )
-                for seed in study.seeds
-            ]
-        )
+        own = []
+        for seed in study.seeds:
+            label, seeded = f"{variant.name}, seed {seed}", settings | {"seed": seed}
+            run = Run(label, root / f"seed-{seed}", files, seeded, evaluate_file, evaluation, scored)
+            earlier = earlier_folder(run, resolved | {"seed": seed}, read(data).digest())
+            own.append(replace(run, folder=earlier or run.folder))
+        runs.append(own)
     return runs
 
 
@@ -156,15 +150,14 @@ def _resolve(files: list[Path], settings: dict[str, Any], where: str) -> dict[st
         except (OSError, ValueError) as error:
             raise InputError(f"{where}: cannot read the config {file}: {error}") from error
     if unknown := [key for key in settings if key.replace("::", "#").partition("#")[0] not in merged]:
-        raise InputError(f"{where}: no config has the setting(s) {_some(unknown)}.")
+        raise InputError(f"{where}: no config has the setting(s) {first_few(unknown)}.")
     if reserved := [key for key in settings if key in _SET_BY_STUDY]:
-        raise InputError(f"{where}: the study itself sets {_some(reserved)}. Use seeds: and datasets: instead.")
+        raise InputError(f"{where}: the study itself sets {first_few(reserved)}. Use seeds: and datasets: instead.")
     return merged | settings
 
 
-def _data_digest(path: Path, with_tests: bool) -> str:
-    collection = read_datasets(path)
-    return _key([collection._digest(with_tests=with_tests), collection.groups if with_tests else None])
+def _data_digest(collection: Collection, with_tests: bool) -> str:
+    return _key([collection.digest(with_tests=with_tests), collection.groups if with_tests else None])
 
 
 def _key(facts: object) -> str:

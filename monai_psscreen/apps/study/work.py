@@ -14,10 +14,9 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from monai_psscreen._files import write_json, write_text
 from monai_psscreen._threads import map_in_threads
-from monai_psscreen.apps.study.runner import Run
+from monai_psscreen.apps.study.runs import Run
 from monai_psscreen.data import read_datasets
 from monai_psscreen.engines import PhotoInferer, load_runtime
-from monai_psscreen.engines.command_line import show_cause
 from monai_psscreen.engines.process import tune_for
 from monai_psscreen.errors import InputError
 from monai_psscreen.metrics.scores import Scores, TaskScores
@@ -27,6 +26,7 @@ from monai_psscreen.reports.scores_table import SCORES, write_scores
 from monai_psscreen.settings import resolve_device
 from monai_psscreen.store import StoredModel
 from monai_psscreen.transforms import read_photo
+from monai_psscreen.workflows.command_line import show_cause
 
 
 def complete(run: Run) -> None:

@@ -1,0 +1,1 @@
+"""Reading and checking what users give beside their photos: datasets files, tables, masks, boxes, patients."""

@@ -1,0 +1,95 @@
+"""Giving each record of a dataset its mask and its box, and checking the masks."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from monai_psscreen._threads import map_in_threads
+from monai_psscreen.data.labels.datasets_file import DatasetSpec
+from monai_psscreen.data.labels.records import Findings, MaskFile, Problem, Record
+from monai_psscreen.data.labels.sidecars import Sidecars, read_corners, read_yolo
+from monai_psscreen.errors import InputError, first_few
+from monai_psscreen.transforms.reading import PhotoError, read_reduced
+
+
+class Annotations:
+    """Either may be missing for any photo. Faults go to ``findings``.
+
+    Attributes:
+        columns: those of the table that hold a box.
+    """
+
+    def __init__(self, spec: DatasetSpec, photos: Sequence[str], findings: Findings) -> None:
+        self._spec = spec
+        self._findings = findings
+        self._masks = Sidecars(spec.masks.folder, photos) if spec.masks else None
+        self._yolo = Sidecars(spec.boxes.folder, photos, suffix=".txt") if spec.boxes and spec.boxes.folder else None
+        self.columns = (spec.boxes and spec.boxes.columns) or []
+        if spec.masks and spec.images and spec.masks.folder.resolve() == spec.images.resolve():
+            raise InputError("masks: names the photo folder. Keep the masks in a folder of their own.")
+
+    @staticmethod
+    def folders(spec: DatasetSpec) -> list[Path]:
+        return [part.folder for part in (spec.masks, spec.boxes) if part and part.folder]
+
+    def attach(self, record: Record, cells: Mapping[str, str], where: str) -> None:
+        try:
+            if self._masks and self._spec.masks and (path := self._masks.find(record.name)):
+                record.mask = MaskFile(path, self._spec.masks.values)
+        except InputError as error:
+            self._findings.add("bad_mask", str(error), image=record.name)
+        try:
+            if self._yolo and self._spec.boxes and (path := self._yolo.find(record.name)):
+                record.box = read_yolo(path, self._spec.boxes.wanted)
+            elif self.columns:
+                record.box = read_corners([cells[column] for column in self.columns])
+        except InputError as error:
+            self._findings.add("bad_box", str(error), where if self.columns else "", record.name)
+
+    def review(self, records: Sequence[Record]) -> None:
+        """Warn of masks without a photo, and of photos without a box."""
+        # A public dataset's parts share one folder of masks, so each part would find the others' masks stray.
+        strays = self._masks.strays() if self._masks and not self._spec.layout else []
+        if self._masks and strays:
+            message = (
+                f"{len(strays)} mask(s) in {self._masks.folder} have no photo with the same stem, and are not used: "
+                f"{first_few(strays)}. Name each as its photo"
+            )
+            self._findings.add("unmatched_mask", message, is_error=strays == self._masks.names)
+        unboxed = [record for record in records if record.box is None] if self._spec.boxes else []
+        for record in unboxed:
+            message = f"{len(unboxed)} photo(s) have no box, and are used whole"
+            self._findings.add("no_box", message, record.name, record.name, is_error=False)
+
+
+def mask_problems(records: Sequence[Record]) -> Iterator[Problem]:
+    """Decode every mask. A photo that cannot be read is reported elsewhere."""
+
+    def problem(record: Record) -> Problem | None:
+        try:
+            size = read_reduced(record.path, min_side=1)[1]
+        except PhotoError:
+            return None
+        try:
+            if record.mask:
+                record.mask.read([], size)
+        except PhotoError as error:
+            return Problem(kind="bad_mask", message=f"{record.dataset}: {error}.", images=(record.name,))
+        return None
+
+    return filter(None, map_in_threads(problem, [record for record in records if record.mask]))
+
+
+def refuse_bad_masks(records: Sequence[Record]) -> None:
+    if messages := [problem.message for problem in mask_problems(records)]:
+        raise InputError(
+            f"{len(messages)} mask(s) cannot be used:\n- " + first_few(messages, most=20, separator="\n- ")
+        )
+
+
+def keep_masks(records: Sequence[Record], count: int, *, seed: int) -> None:
+    """Take the mask from all but ``count`` of the training and validation photos. Test photos keep theirs."""
+    masked = [record for record in records if record.mask and record.split != "test"]
+    masked.sort(key=lambda record: hashlib.sha256(f"{seed} {record.fingerprint}".encode()).digest())
+    for record in masked[count:]:
+        record.mask = None

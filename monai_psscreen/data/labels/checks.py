@@ -1,0 +1,65 @@
+"""The checks on records that decode no photo."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+
+from monai_psscreen.data.labels.records import Findings, Problem, Record
+from monai_psscreen.errors import first_few
+
+
+def grouped(records: Iterable[Record], key: Callable[[Record], Hashable]) -> list[list[Record]]:
+    """The groups of two or more records that share a key."""
+    groups = defaultdict(list)
+    for record in records:
+        groups[key(record)].append(record)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def disagreements(records: Sequence[Record]) -> list[str]:
+    """The tasks whose labels cannot all be true of one eye, with those labels."""
+    labels = defaultdict(list)
+    for record in records:
+        for task, label in record.labels.items():
+            labels[task].append(label)
+    return [
+        f"{task} ({' against '.join('/'.join(map(str, label)) for label in dict.fromkeys(given))})"
+        for task, given in labels.items()
+        if not set.intersection(*map(set, given))
+    ]
+
+
+def check_rows(records: list[Record], findings: Findings) -> None:
+    for group in grouped(records, lambda record: record.name):
+        name = group[0].name
+        if tasks := disagreements(group):
+            message = "photos are listed twice with contradictory labels. Keep one row of each"
+            findings.add("contradiction", message, f"{name}: {first_few(tasks)}", name)
+        else:
+            findings.add("repeated_row", "photos are listed twice, and count twice", name, name, is_error=False)
+    for group in grouped((record for record in records if record.split), lambda record: record.unit):
+        if len(splits := sorted({record.split for record in group})) > 1:
+            message = "patients are in two splits. Move each to one, or remove split: to split by patient"
+            for record in group:
+                findings.add(
+                    "patient_in_two_splits", message, f"{record.unit[1]} in {' and '.join(splits)}", record.name
+                )
+
+
+def check_classes(records: list[Record], tasks: set[str], findings: Findings) -> None:
+    for task in sorted(tasks) if records else ():
+        labels = {record.labels[task] for record in records if task in record.labels}
+        if len(labels) < 2:
+            state = f"only the class {'/'.join(map(str, labels.pop()))}" if labels else "no label at all"
+            findings.add("one_class", f"{task} has {state}, so it cannot be scored on this dataset", is_error=False)
+
+
+def copies_across_splits(records: list[Record]) -> Iterator[Problem]:
+    for group in grouped((record for record in records if record.fingerprint), lambda record: record.fingerprint):
+        if len({record.split for record in group}) > 1:
+            places = first_few([f"{record} ({record.split})" for record in group])
+            yield Problem(
+                kind="duplicate",
+                message=f"Identical photos are in different splits: {places}. Remove all but one.",
+                images=tuple(record.name for record in group),
+                is_error=False,
+            )

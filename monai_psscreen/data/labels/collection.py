@@ -1,0 +1,228 @@
+"""All datasets of a datasets file, read and checked."""
+
+import hashlib
+import logging
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from monai_psscreen._files import sha256
+from monai_psscreen._threads import map_in_threads
+from monai_psscreen.data.labels.cells import SPLITS
+from monai_psscreen.data.labels.checks import check_classes, check_rows, copies_across_splits
+from monai_psscreen.data.labels.datasets_file import DatasetSpec, read_datasets_file
+from monai_psscreen.data.labels.layouts import expand_layouts, sources_of
+from monai_psscreen.data.labels.records import Findings, Problem, Record
+from monai_psscreen.data.labels.sources import SourceReader
+from monai_psscreen.data.labels.splits import assign_splits
+from monai_psscreen.errors import InputError, first_few
+from monai_psscreen.tasks import DEFAULT_TASKS, Tasks
+
+__all__ = ["Collection", "read_datasets"]
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Collection:
+    """The content of a datasets file.
+
+    Args:
+        tasks: every task that the file may use, labelled or not.
+        left_out: for each dataset, how many rows were left out, by reason.
+    """
+
+    path: Path
+    tasks: Tasks
+    records: list[Record]
+    left_out: dict[str, dict[str, int]]
+    problems: list[Problem]
+    _specs: dict[str, DatasetSpec]
+
+    @property
+    def groups(self) -> dict[str, str]:
+        """The group of each dataset."""
+        return {name: spec.group for name, spec in self._specs.items()}
+
+    @property
+    def structures(self) -> dict[str, int]:
+        """The background and the structures that masks show, each with its value in the first dataset's masks."""
+        return next((spec.masks.structures for spec in self._specs.values() if spec.masks), {})
+
+    @property
+    def sites(self) -> dict[str, str]:
+        """The site of each dataset; by default its own name."""
+        return {name: spec.site or name for name, spec in self._specs.items()}
+
+    @property
+    def licences(self) -> dict[str, str | None]:
+        """The licence that the file states for each dataset."""
+        return {name: spec.licence for name, spec in self._specs.items()}
+
+    def declared_tasks(self, dataset: str) -> set[str]:
+        """The tasks that a dataset has a column or a label for."""
+        given = {task for record in self.records if record.dataset == dataset for task in record.labels}
+        return given | set(self._specs[dataset].labels)
+
+    def split(self, name: str, *, required: bool = False) -> list[Record]:
+        records = [record for record in self.records if record.split == name]
+        if required and not records:
+            sizes = ", ".join(f"{count} {split}" for split, count in Counter(r.split for r in self.records).items())
+            raise InputError(f"{self.path} has no photos in the {name} split ({sizes}). Set split: for a dataset.")
+        return records
+
+    def items(self, split: str, *, labelled: bool = True, masks: bool = False) -> list[dict[str, Any]]:
+        """A split's ``image``, ``fingerprint``, ``index`` and any ``box``; if asked, its ``label`` and ``mask``."""
+        return [
+            {"image": record.path, "fingerprint": record.fingerprint, "index": index}
+            | ({"label": record.labels} if labelled else {})
+            | ({"mask": record.mask} if masks else {})
+            | ({"box": record.box} if record.box else {})
+            for index, record in enumerate(self.split(split))
+        ]
+
+    def trained_tasks(self) -> Tasks:
+        """The tasks that some training photo is labelled for."""
+        labelled = {name for record in self.split("train", required=True) for name in record.labels}
+        return Tasks(task for name, task in self.tasks.items() if name in labelled)
+
+    def quotas(self, *, by_size: bool = False) -> dict[str, int]:
+        """Each training dataset's share of a batch: as the file says; or else even, or by the root of its size."""
+        sizes = Counter(record.dataset for record in self.split("train"))
+        quotas = {name: self._specs[name].quota for name in sizes}
+        lacking = [name for name, quota in quotas.items() if quota is None]
+        if lacking and len(lacking) < len(quotas):
+            raise InputError(
+                f"{self.path}: give quota: for every training dataset or none; {first_few(lacking)} lack it."
+            )
+        return {name: quota or (math.isqrt(sizes[name]) if by_size else 1) for name, quota in quotas.items()}
+
+    def log(self) -> None:
+        """Log each dataset's size, the rows left out and the warnings."""
+        sizes = Counter((record.dataset, record.split) for record in self.records)
+        for name, reasons in self.left_out.items():
+            counts = [f"{sizes[name, split]} {split}" for split in SPLITS if sizes[name, split]]
+            counts += [f"{count} left out ({reason})" for reason, count in reasons.items()]
+            logger.info("%s: %s", name, ", ".join(counts))
+        for problem in self.problems:
+            logger.warning("%s", problem.message)
+
+    def without_sites(self, sites: Sequence[str]) -> "Collection":
+        """Also without other datasets' copies of those sites' photos. No other photo changes its split."""
+        self.require_sites(sites)
+        site_of = self.sites
+        held = {record.fingerprint for record in self.records if site_of[record.dataset] in sites}
+        return self._leaving_out(lambda record: record.fingerprint in held, "held-out site")
+
+    def only_site(self, site: str) -> "Collection":
+        self.require_sites([site])
+        site_of = self.sites
+        return self._leaving_out(lambda record: site_of[record.dataset] != site, "other site")
+
+    def _leaving_out(self, goes: Callable[[Record], bool], reason: str) -> "Collection":
+        counts = Counter(record.dataset for record in self.records if goes(record))
+        left_out = {name: own | ({reason: counts[name]} if counts[name] else {}) for name, own in self.left_out.items()}
+        return replace(self, records=[record for record in self.records if not goes(record)], left_out=left_out)
+
+    def require_sites(self, sites: Sequence[str]) -> None:
+        known = sorted(set(self.sites.values()))
+        if unknown := [site for site in sites if site not in known]:
+            raise InputError(
+                f"{self.path} has no site {first_few(unknown)}. Its sites are {first_few(known, most=30)}."
+            )
+
+    def require_structures(self, of_model: Iterable[str]) -> None:
+        if self.structures and set(self.structures) != set(of_model):
+            raise InputError(
+                f"The model segments {', '.join(of_model)}, but the masks of {self.path} show "
+                f"{', '.join(self.structures)}. Give them the model's names under values:, or remove masks:."
+            )
+
+    def digest(self, *, with_tests: bool = False) -> str:
+        """Changes when anything that training, or also evaluation, reads does."""
+        records = [record for record in self.records if with_tests or record.split != "test"]
+        facts = [
+            (record.dataset, record.fingerprint, record.split, sorted(record.labels.items()))
+            + ((record.box,) if record.box else ())
+            + ((record.mask.fingerprint, record.mask.values) if record.mask else ())
+            for record in records
+        ]
+        trained = {name for record in self.split("train") for name in record.labels}
+        descriptions = [
+            (task.descriptions, task.absent_when_normal) for task in self.tasks.values() if task.name in trained
+        ]
+        return hashlib.sha256(ascii((facts, descriptions, self.quotas())).encode()).hexdigest()
+
+
+def read_datasets(
+    path: str | Path, *, strict: bool = True, tasks: Tasks = DEFAULT_TASKS, split_shares: Sequence[float] | None = None
+) -> Collection:
+    """Read a datasets file and its tables, give every photo a split, and run the checks that decode no photo.
+
+    Args:
+        path: the datasets file.
+        strict: raise if there are errors. Otherwise they are only listed in ``problems``, as warnings always are.
+        tasks: the tasks that need no definition in the file.
+        split_shares: training, validation and test, for photos without a split. With only the first two, the test
+            photos stay and all others are divided anew.
+
+    Raises:
+        InputError: listing every error.
+    """
+    path = Path(str(path)).expanduser()
+    file, tasks = read_datasets_file(path, base=tasks)
+    specs = {spec.name: spec for spec in expand_layouts(file.datasets)}
+    records: list[Record] = []
+    problems: list[Problem] = []
+    left_out = {}
+    for name, spec in specs.items():
+        findings = Findings()
+        own = _read_dataset(spec, tasks, findings, file.split_tables)
+        records += own
+        left_out[name] = dict(findings.left_out)
+        problems += [replace(found, message=f"{name}: {found.message}") for found in findings.problems()]
+    assign_splits(records, split_shares)
+    problems += copies_across_splits(records)
+    if strict and (errors := [problem.message for problem in problems if problem.is_error]):
+        raise InputError(f"{path} has {len(errors)} error(s):\n- " + first_few(errors, most=30, separator="\n- "))
+    return Collection(path=path, tasks=tasks, records=records, left_out=left_out, problems=problems, _specs=specs)
+
+
+def _read_dataset(spec: DatasetSpec, tasks: Tasks, findings: Findings, split_tables: Path | None) -> list[Record]:
+    records: list[Record] = []
+    try:
+        sources = sources_of(spec, split_tables)
+        for source in sources:
+            part = SourceReader(source, tasks, findings).records()
+            for record in part if len(sources) > 1 else ():  # the parts of a public dataset repeat names
+                record.name = record.path.relative_to(spec.root or "").as_posix()
+            records += part
+    except InputError as error:
+        findings.add("unreadable_dataset", str(error).rstrip("."))
+        return []
+
+    for record, fingerprint in zip(records, map_in_threads(_fingerprint, records), strict=True):
+        record.fingerprint = fingerprint
+        if not fingerprint:
+            findings.add("unreadable_image", "photos, or their masks, cannot be opened", record.name, record.name)
+    if not any(record.labels for record in records) and not any(problem.is_error for problem in findings.problems()):
+        reasons = first_few([f"{count} {reason}" for reason, count in findings.left_out.items()]) or "none"
+        findings.add("empty_dataset", f"no photo has a label (rows left out: {reasons}). Check its table and folder")
+    check_rows(records, findings)
+    check_classes(records, {task for source in sources for task in source.spec.labels}, findings)
+    if records and all(record.patient is None for record in records):
+        message = "no patient column, so both eyes of a person may fall into different splits. Set patient: if you can"
+        findings.add("no_patient", message, is_error=False)
+    return records
+
+
+def _fingerprint(record: Record) -> str:
+    try:
+        if record.mask:
+            record.mask.fingerprint = sha256(record.mask.path)
+        return sha256(record.path)
+    except OSError:
+        return ""

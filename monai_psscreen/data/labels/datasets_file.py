@@ -1,0 +1,272 @@
+"""The datasets file: its keys, and the checks that need no other file."""
+
+import difflib
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import yaml
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from monai_psscreen._text import fold, fold_value
+from monai_psscreen.data.labels.cells import CellReader
+from monai_psscreen.errors import InputError, explain
+from monai_psscreen.structures import BACKGROUND, CUP_TO_DISC
+from monai_psscreen.tasks import DEFAULT_TASKS, Task, Tasks
+from monai_psscreen.transforms.masks import parse_value
+
+_RESERVED_NAMES = (
+    "image",
+    "status",
+    "message",
+    "dataset",
+    "group",
+    "patient",
+    "referral",
+    "mask",
+    "masks",
+    CUP_TO_DISC,
+)
+
+
+def _beside_file(text: Any, info: ValidationInfo) -> Any:
+    context: Any = info.context
+    return context["folder"] / os.path.expanduser(text.replace("\\", "/")) if isinstance(text, str) else text  # noqa: PTH111
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+FilePath = Annotated[Path, BeforeValidator(_beside_file)]
+Names = Annotated[list[str], BeforeValidator(_listed)]
+Meanings = dict[str, str | list[str]]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_blanks(cls, content: Any) -> Any:
+        if isinstance(content, dict):
+            return {key: value for key, value in content.items() if value not in ("", "~", "null")}
+        return {} if content == "" else content
+
+
+class TaskSpec(_Section):
+    descriptions: Annotated[list[str] | list[list[str]], BeforeValidator(_listed)] = []
+    grades: int | None = Field(None, ge=2, le=100)
+    absent_when_normal: bool | None = None
+    title: str = ""
+
+    def build(self, name: str) -> Task:
+        default = DEFAULT_TASKS.get(name)
+        per_grade = [tuple(phrases) for phrases in self.descriptions if isinstance(phrases, list)]
+        grades = self.grades or len(per_grade) or (default.num_classes if default else 2)
+        outputs = 1 if grades == 2 else grades
+        if per_grade:
+            if len(per_grade) != outputs or not all(per_grade):
+                raise ValueError(f"tasks.{name}: give one list of descriptions, or one for each of 3 or more grades")
+            descriptions = tuple(per_grade)
+        elif default and not self.descriptions and default.num_outputs == outputs:
+            descriptions = default.descriptions
+        else:
+            phrases = [str(phrase) for phrase in self.descriptions] or [name.replace("_", " ")]
+            endings = [f", grade {grade}" for grade in range(outputs)] if outputs > 1 else [""]
+            descriptions = tuple(tuple(phrase + ending for phrase in phrases) for ending in endings)
+        absent = (
+            bool(default and default.absent_when_normal) if self.absent_when_normal is None else self.absent_when_normal
+        )
+        return Task(name=name, descriptions=descriptions, absent_when_normal=absent, title=self.title)
+
+
+class LabelSpec(_Section):
+    column: Names = Field(min_length=1)
+    values: Meanings = {}
+    terms: Meanings = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_column(cls, content: Any) -> Any:
+        return {"column": content} if isinstance(content, str | list) else content
+
+    @field_validator("terms", mode="before")
+    @classmethod
+    def _positive_terms(cls, terms: Any) -> Any:
+        return terms if isinstance(terms, dict) else dict.fromkeys(_listed(terms), "positive")
+
+    @field_validator("values", "terms")
+    @classmethod
+    def _one_meaning_each(cls, meanings: Meanings) -> Meanings:
+        seen: Meanings = {}
+        for cell, meaning in meanings.items():
+            if seen.setdefault(fold_value(cell), meaning) != meaning:
+                raise ValueError(f"{cell!r} is given two meanings; letter case and 1.0 for 1 make no difference")
+        return meanings
+
+    def reader(self, task: Task) -> CellReader:
+        return CellReader(task, values=self.values, terms=self.terms)
+
+
+class MaskSpec(_Section):
+    folder: FilePath
+    values: dict[int, str]
+
+    @field_validator("values", mode="before")
+    @classmethod
+    def _by_number(cls, values: Any) -> Any:
+        if not isinstance(values, dict) or not all(isinstance(name, str) for name in values.values()):
+            raise ValueError("expected each value's structure, as in {255: background, 128: rim, 0: cup}")
+        names = {parse_value(fold_value(value)): fold(name) for value, name in values.items()}
+        if len(names) < len(values):
+            raise ValueError("a value is given twice")
+        if odd := [name for name in names.values() if not re.fullmatch(r"\w[\w -]*", name)]:
+            raise ValueError(f"{odd[0]!r} cannot name a structure. Use letters, digits, spaces and hyphens")
+        if BACKGROUND not in names.values() or not 0 < len(set(names.values()) - {BACKGROUND, "unknown"}) < 255:
+            raise ValueError(f"name one value {BACKGROUND}, and at least one after a structure")
+        return names
+
+    @property
+    def structures(self) -> dict[str, int]:
+        """The background and then each structure, with the first value that stands for it."""
+        names = dict.fromkeys([BACKGROUND, *(name for name in self.values.values() if name != "unknown")])
+        first = {name: value for value, name in reversed(self.values.items())}
+        return {name: first[name] for name in names}
+
+
+class BoxSpec(_Section):
+    columns: Annotated[list[str], Field(min_length=4, max_length=4)] | None = None
+    folder: FilePath | None = None
+    wanted: int | None = Field(None, alias="class", ge=0)
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.columns is None) == (self.folder is None):
+            raise ValueError("give either columns: [left, top, right, bottom] or folder:, for YOLO's text files")
+        return self
+
+
+class DatasetSpec(_Section):
+    name: str
+    images: FilePath | None = None
+    table: FilePath | None = None
+    sheet: str | None = None
+    encoding: str = "utf-8"
+    image: Names = Field(["image"], min_length=1)
+    from_name: re.Pattern[str] | None = None
+    patient: str | None = None
+    labels: dict[str, LabelSpec] = {}
+    split: str | None = None
+    masks: MaskSpec | None = None
+    boxes: BoxSpec | None = None
+    group: str = "meta"
+    site: str | None = None
+    subgroups: Names = []
+    exclude: Annotated[list[str] | dict[str, Names], BeforeValidator(_listed)] = []
+    missing_images: Literal["error", "skip"] = "error"
+    quota: int | None = Field(None, ge=1, le=10_000)
+    licence: str | None = None
+    layout: str | None = None
+    root: FilePath | None = None
+    subset: str | None = None
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.boxes and self.boxes.columns and len(self.image) > 1:
+            raise ValueError(f"{self.name}: a row has one box but several photos. Give boxes: a folder: instead")
+        if self.layout:
+            if not (self.root or (self.images and self.table)):
+                raise ValueError(f"{self.name}: layout: needs root:, the folder that the download was unpacked to")
+            return self
+        if self.root or self.subset:
+            raise ValueError(f"{self.name}: root: and subset: go with layout:. For your own photos use images:")
+        if not self.images or not self.labels:
+            raise ValueError(f"{self.name} needs images: and labels:, or layout: and root:")
+        for task, label in self.labels.items():
+            if len(label.column) != len(self.image):
+                raise ValueError(
+                    f"{self.name}: image: names {len(self.image)} column(s) but {task} names {len(label.column)}. "
+                    "Give one label column per photo column, in the same order"
+                )
+        return self
+
+
+class DatasetsFile(_Section):
+    datasets: list[DatasetSpec] = Field(min_length=1)
+    tasks: dict[str, TaskSpec] = {}
+    split_tables: FilePath | None = None
+
+    def build_tasks(self, base: Tasks = DEFAULT_TASKS) -> Tasks:
+        return Tasks({**base, **{name: spec.build(name) for name, spec in self.tasks.items()}}.values())
+
+    def faults(self, tasks: Tasks) -> list[str]:
+        names = [dataset.name for dataset in self.datasets]
+        faults = [f"two datasets are called {name}; rename one" for name in set(names) if names.count(name) > 1]
+        named = {dataset.name: sorted(dataset.masks.structures) for dataset in self.datasets if dataset.masks}
+        if len(set(map(tuple, named.values()))) > 1:  # one's background would hold the other's structure
+            listed = "; ".join(f"{name} has {', '.join(structures)}" for name, structures in named.items())
+            faults.append(f"masks: must name the same structures in every dataset, but {listed}")
+        for name in self.tasks:
+            if name in _RESERVED_NAMES or "_probability" in name or not re.fullmatch(r"\w[\w -]*", name):
+                faults.append(f"tasks: {name!r} cannot name a column of the results; choose another name")
+        for dataset in self.datasets:
+            for name, label in dataset.labels.items():
+                if name not in tasks:
+                    close = difflib.get_close_matches(name.lower(), tasks, 1)
+                    faults.append(
+                        f"{dataset.name}: unknown task {name!r}. {f'Did you mean {close[0]}? ' if close else ''}"
+                        f"The tasks are {', '.join(tasks)}; add your own under tasks:"
+                    )
+                    continue
+                try:
+                    label.reader(tasks[name])
+                except ValueError as error:
+                    faults.append(f"{dataset.name}: labels.{name}: {error}")
+        return faults
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Keeps every scalar as text, so that ``no`` and ``010`` survive, and refuses a repeated key."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def read_datasets_file(path: Path, *, base: Tasks = DEFAULT_TASKS) -> tuple[DatasetsFile, Tasks]:
+    """Return the file's content and every task that it may use: those of ``base``, and its own."""
+    try:
+        with path.open("rb") as file:
+            content = yaml.load(file, _TextLoader)
+    except OSError as error:
+        raise InputError(f"Cannot read the datasets file {path}: {error.strerror}. Pass it with --datasets.") from error
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML in UTF-8: {error}") from error
+    if not isinstance(content, dict):
+        raise InputError(f"{path} lists no datasets. It must hold a datasets: list with one entry per photo folder.")
+    try:
+        spec = DatasetsFile.model_validate(content, context={"folder": path.absolute().parent})
+        tasks = spec.build_tasks(base)
+        faults = spec.faults(tasks)
+    except ValidationError as error:
+        faults = explain(error)
+    except ValueError as error:
+        faults = [str(error)]
+    if faults:
+        raise InputError("\n".join(f"{path}: {fault}" for fault in faults))
+    return spec, tasks

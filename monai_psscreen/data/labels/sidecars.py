@@ -1,0 +1,139 @@
+"""Finding each photo's mask or box: in a file that shares its stem, or in a table."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
+from pathlib import Path
+
+from monai_psscreen._text import fold
+from monai_psscreen.data.labels.folders import PhotoIndex, is_photo, walk, without_suffix
+from monai_psscreen.data.labels.tables import Table
+from monai_psscreen.errors import InputError, first_few
+from monai_psscreen.transforms.preparation import Region
+
+
+class Sidecars:
+    """Match by stem. Where stems repeat, the folders above must tell the files apart.
+
+    Args:
+        photos: the paths of all photos within their own folder.
+        suffix: the sidecars' extension; by default any that a photo may have.
+    """
+
+    def __init__(self, folder: Path, photos: Iterable[str], *, suffix: str | None = None) -> None:
+        if not folder.is_dir():
+            raise InputError(f"The folder {folder} does not exist.")
+        self.folder = folder
+        self.names = [
+            name for name in walk(folder) if (name.lower().endswith(suffix) if suffix else is_photo(folder / name))
+        ]
+        self._suffix = suffix
+        self._photos, self._files = self._by_stem(photos), self._by_stem(self.names)
+
+    def find(self, photo: str) -> Path | None:
+        """Raises InputError where the match would be a guess."""
+        stem = self._upwards(photo)[0]
+        rivals = self._photos[stem]
+        files = self._closest(photo, [file for file in self._files[stem] if photo in self._closest(file, rivals)])
+        if len(files) > 1:
+            raise InputError(f"{photo} matches {first_few(files)} in {self.folder}. Keep one")
+        if files and len(owners := self._closest(files[0], rivals)) > 1:
+            raise InputError(
+                f"{self.folder / files[0]} may belong to {first_few(owners)}. Put it in a subfolder like its photo's"
+            )
+        return self.folder / files[0] if files else None
+
+    def strays(self) -> list[str]:
+        """The files whose stem no photo has."""
+        return [name for name in self.names if not self._photos[self._upwards(name)[0]]]
+
+    def _upwards(self, name: str) -> list[str]:
+        """The stem, the folders above it, and an empty name for the top."""
+        return [*reversed(without_suffix(fold(name).removesuffix(self._suffix or "")).split("/")), ""]
+
+    def _by_stem(self, names: Iterable[str]) -> dict[str, list[str]]:
+        groups = defaultdict(list)
+        for name in names:
+            groups[self._upwards(name)[0]].append(name)
+        return groups
+
+    def _closest(self, name: str, others: list[str]) -> list[str]:
+        def shared(other: str) -> int:
+            pairs = zip(self._upwards(name), self._upwards(other), strict=False)
+            return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+
+        most = max(map(shared, others), default=0)
+        return [other for other in others if shared(other) == most]
+
+
+def read_yolo(path: Path, wanted: int | None) -> Region | None:
+    """The box of the wanted class, or of any; of several, the most confident.
+
+    A line holds the class, the centre's x and y, the width and the height, and perhaps a confidence.
+    """
+    try:
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read as UTF-8 text: {error}") from error
+    boxes = []
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        fields = _numbers(line.split())
+        if len(fields) not in (5, 6) or not all(0 <= field <= 1 for field in fields[1:]) or 0 in fields[3:5]:
+            raise InputError(
+                f"{path}, line {number}: expected a class, then x, y, width and height from 0 to 1, got {line!r}"
+            )
+        if wanted is None or fields[0] == wanted:
+            boxes.append(fields)
+    if len(boxes) > 1 and any(len(fields) == 5 for fields in boxes):
+        raise InputError(f"{path} holds {len(boxes)} boxes without confidences. Keep one, or name the class to use")
+    if not boxes:
+        return None
+    _, x, y, width, height, *_ = max(boxes, key=lambda fields: fields[5:])
+    return Region(x - width / 2, y - height / 2, x + width / 2, y + height / 2, relative=True)
+
+
+def read_corners(cells: Sequence[str]) -> Region | None:
+    """A box from a table's cells for left, top, right and bottom, in pixels. None if all are empty."""
+    if not any(cells):
+        return None
+    corners = _numbers(cells)
+    if not corners or corners[2] - corners[0] < 2 or corners[3] - corners[1] < 2:
+        raise InputError(f"expected a box's left, top, right and bottom in pixels, got {', '.join(map(repr, cells))}")
+    return Region(corners[0], corners[1], corners[2], corners[3])
+
+
+def _numbers(cells: Sequence[str]) -> list[float]:
+    """Empty unless every cell is a number."""
+    try:
+        numbers = [float(cell.replace(",", ".")) for cell in cells]
+    except ValueError:
+        return []
+    return numbers if all(map(math.isfinite, numbers)) else []
+
+
+def boxes_from_folder(photos: Sequence[str], folder: Path, wanted: int | None) -> dict[str, Region | None]:
+    files = Sidecars(folder, photos, suffix=".txt")
+    if files.strays() == files.names:
+        raise InputError(f"boxes: no text file in {folder} has the stem of a photo.")
+    return {name: read_yolo(path, wanted) for name in photos if (path := files.find(name))}
+
+
+def boxes_from_table(
+    index: PhotoIndex, table: Table, *, image: str, columns: Sequence[str]
+) -> dict[str, Region | None]:
+    boxes: dict[str, Region | None] = {}
+    for number, cells in table.rows:
+        try:
+            names, box = index.find(cells[image]), read_corners([cells[column] for column in columns])
+            if len(names) > 1:
+                raise InputError(f"{cells[image]!r} matches {first_few(names)}. Write its whole path")
+            if names and boxes.setdefault(names[0], box) != box:
+                raise InputError(f"{cells[image]!r} has another box in an earlier row. Keep one")
+        except InputError as error:
+            raise InputError(f"{table.path}, row {number}: {error}.") from error
+    if not boxes:
+        raise InputError(f"{table.path} names none of the files in {index.folder}. Check the column {image}.")
+    return boxes

@@ -1,0 +1,242 @@
+"""Joining one folder of photos with its rows of labels."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path, PurePosixPath
+
+from monai_psscreen._text import fold, fold_identifier, fold_value
+from monai_psscreen.data.labels.annotations import Annotations
+from monai_psscreen.data.labels.cells import read_split, split_terms
+from monai_psscreen.data.labels.datasets_file import DatasetSpec
+from monai_psscreen.data.labels.folders import PhotoIndex
+from monai_psscreen.data.labels.records import Findings, Record
+from monai_psscreen.data.labels.tables import WORKBOOK_SUFFIXES, Row, Table, read_table
+from monai_psscreen.errors import InputError, first_few
+from monai_psscreen.tasks import NORMAL, Label, Tasks
+
+FOLDER = "folder"
+# A layout leaves a row out by putting the reason in this column.
+LEFT_OUT = "(left out)"
+
+
+@dataclass(frozen=True)
+class Source:
+    """A dataset, or one part of a public one. A layout may bring a table that it has read in its own way."""
+
+    spec: DatasetSpec
+    table: Table | None = None
+
+
+class SourceReader:
+    """Turn a source into records. Faults go to ``findings``; one that leaves nothing to read raises InputError."""
+
+    def __init__(self, source: Source, tasks: Tasks, findings: Findings) -> None:
+        self.spec = spec = source.spec
+        self.tasks = tasks
+        self.findings = findings
+        self.folder = Path(spec.images or "")
+        self.index = PhotoIndex.of_folder(self.folder, without=Annotations.folders(spec))
+        self.annotations = Annotations(spec, self.index.names, findings)
+        self.readers = {name: label.reader(tasks[name]) for name, label in spec.labels.items()}
+        self.read_cell = {name: cache(reader) for name, reader in self.readers.items()}
+        self.fixed_split = read_split(spec.split or "")
+        by_column = spec.exclude if isinstance(spec.exclude, dict) else {}
+        self.excluded_values = {column: set(map(fold_value, values)) for column, values in by_column.items()}
+        self.excluded_names = {} if by_column else {cell: self.index.find(cell) for cell in spec.exclude}
+        self.unused_excludes = {cell for cell, found in self.excluded_names.items() if not found}
+        self.unused_excludes |= {
+            f"{column}: {value}" for column, values in self.excluded_values.items() for value in values
+        }
+        self.seen: dict[str, Counter[str]] = defaultdict(Counter)
+
+        used = [column for label in spec.labels.values() for column in label.column] + spec.subgroups + list(by_column)
+        used += [column for column in (spec.patient, None if self.fixed_split else spec.split) if column]
+        used += self.annotations.columns
+        groups = {fold(group): group for group in spec.from_name.groupindex} if spec.from_name else {}
+        self.name_columns = {column: groups[fold(column)] for column in used if fold(column) in groups}
+        self.folder_columns = [column for column in used if fold(column) == FOLDER and column not in self.name_columns]
+        tabled = [column for column in used if column not in self.name_columns and column not in self.folder_columns]
+        self.table = source.table
+        if self.table is None and spec.table:
+            self.table = read_table(
+                spec.table,
+                spec.image + tabled,
+                optional=[*self.folder_columns, *self.name_columns],
+                sheet=spec.sheet,
+                encoding=spec.encoding,
+            )
+        elif tabled and (
+            self.table is None or any(column not in row.cells for row in self.table.rows[:1] for column in tabled)
+        ):
+            raise InputError(
+                f"nothing supplies the column(s) {first_few(tabled)}. Give a table:, or a named group in from_name:, "
+                "or use folder."
+            )
+        if not self.index.names:
+            raise InputError(f"the photo folder {self.folder} holds no photos.")
+
+    def records(self) -> list[Record]:
+        excluded = {name for found in self.excluded_names.values() for name in found}
+        unlisted = set(self.index.names)
+        records = []
+        for row, eye, cell, where in self._entries():
+            found = self.index.find(cell, beside=self.table.path.parent) if self.table else [cell]
+            unlisted.difference_update(found)
+            cells = dict(row.cells)
+            if excluded.intersection(found) or cell in self.excluded_names:
+                self.findings.left_out["excluded by name"] += 1
+                self.unused_excludes.discard(cell)
+            elif self._kept(cells) and self._is_one_photo(found, cell, where):
+                named = self._add_path_columns(cells, found[0], where)
+                if named and self._kept(cells):
+                    records.append(self._record(found[0], cells, eye, where))
+        for entry in sorted(self.unused_excludes):
+            self.findings.add("unused_exclude", "exclude: matches nothing", entry, is_error=False)
+        self.annotations.review(records)
+        self._review_columns()
+        self._review_files(unlisted)
+        return records
+
+    def _entries(self) -> Iterator[tuple[Row, int, str, str]]:
+        if self.table is None:
+            yield from ((Row(0, {}), 0, name, name) for name in self.index.names)
+            return
+        for row in self.table.rows:
+            for eye, column in enumerate(self.spec.image):
+                labelled = any(row.cells.get(label.column[eye]) for label in self.spec.labels.values())
+                has_other_eye = any(row.cells[other] for other in self.spec.image)
+                if row.cells[column] or (labelled and not has_other_eye):
+                    yield row, eye, row.cells[column], f"{self.table.path.name}, row {row.number}"
+                else:
+                    self.findings.left_out["no photo name"] += 1
+
+    def _kept(self, cells: dict[str, str]) -> bool:
+        if LEFT_OUT in cells:
+            self.findings.left_out[cells[LEFT_OUT]] += 1
+            return False
+        for column, values in self.excluded_values.items():
+            if column in cells and fold_value(cells[column]) in values:
+                self.findings.left_out[f"excluded: {column} is {fold_value(cells[column]) or 'empty'}"] += 1
+                self.unused_excludes.discard(f"{column}: {fold_value(cells[column])}")
+                return False
+        return True
+
+    def _is_one_photo(self, found: list[str], cell: str, where: str) -> bool:
+        if len(found) > 1:
+            message = "a name matches several files. Write its folder and extension, or ./ for the top folder"
+            self.findings.add("ambiguous_image", message, f"{where}: {cell!r} matches {first_few(found)}", cell)
+        elif not found and self.spec.missing_images == "skip":
+            self.findings.left_out["missing photo"] += 1
+        elif not found:
+            similar = self.index.resembling(cell)
+            message = f"photos are missing from {self.folder}. Correct the names, or set missing_images: skip"
+            hint = f" (is it {similar[0]}?)" if similar else ""
+            self.findings.add("missing_image", message, f"{where}: {cell!r}{hint}", cell)
+        return len(found) == 1
+
+    def _add_path_columns(self, cells: dict[str, str], name: str, where: str) -> bool:
+        for column in self.folder_columns:
+            cells.setdefault(column, PurePosixPath(name).parent.name or self.folder.resolve().name)
+        if self.spec.from_name is None:
+            return True
+        match = self.spec.from_name.search(PurePosixPath(name).name)
+        if match is None:
+            message = f"from_name: {self.spec.from_name.pattern} does not match. Correct it, or exclude: the photos"
+            self.findings.add("unmatched_name", message, name, name)
+            return False
+        for column, group in self.name_columns.items():
+            if column in cells and fold_value(cells[column]) != fold_value(match[group] or ""):
+                message = f"the table and from_name: disagree on {column}. Rename the group, or correct the table"
+                self.findings.add("contradiction", message, where, name)
+            cells[column] = match[group] or ""
+        return True
+
+    def _record(self, name: str, cells: dict[str, str], eye: int, where: str) -> Record:
+        spec = self.spec
+        record = Record(
+            dataset=spec.name,
+            name=name,
+            path=self.folder / name,
+            labels=self._labels(name, cells, eye, where),
+            subgroups={column: cells[column] for column in spec.subgroups},
+        )
+        if spec.patient:
+            record.patient = fold_identifier(cells[spec.patient]) or None
+            if record.patient is None:
+                self.findings.add(
+                    "missing_patient", f"the patient column {spec.patient} is empty. Fill it", where, name
+                )
+        elif len(spec.image) > 1:
+            record.patient = next(fold(cells[column]) for column in spec.image if cells[column])
+        if spec.split:
+            record.split = self.fixed_split or read_split(cells[spec.split]) or ""
+            if not record.split:
+                message = f"{spec.split} is {cells[spec.split]!r}: expected train, valid or test"
+                self.findings.add("bad_split", message, where, name)
+        self.annotations.attach(record, cells, where)
+        return record
+
+    def _labels(self, name: str, cells: dict[str, str], eye: int, where: str) -> dict[str, Label]:
+        labels = {}
+        for task, label_spec in self.spec.labels.items():
+            column = label_spec.column[eye]
+            self.seen[task][cells[column]] += 1
+            try:
+                if label := self.read_cell[task](cells[column]):
+                    labels[task] = label
+            except ValueError as error:
+                self.findings.add("bad_label", f"{column} is {cells[column]!r}, for {task}: {error}", where, name)
+        if labels.get(NORMAL) == (1,):
+            for task, label in labels.items():
+                if self.tasks[task].absent_when_normal and 0 not in label:
+                    message = f"photos are labelled normal and also {task}. Correct one of the labels"
+                    self.findings.add("contradiction", message, f"{where}: {name}", name)
+        return labels
+
+    def _review_columns(self) -> None:
+        """Faults that show only in a whole column."""
+        file = self.table.path.name if self.table else self.folder.name
+        columns = {task: "/".join(dict.fromkeys(label.column)) for task, label in self.spec.labels.items()}
+        for task, reader in self.readers.items():
+            column = f"{file}, column {columns[task]}"
+            values = {fold_value(cell) for cell in self.seen[task]}
+            plain = values - {""} - set(reader.values)
+            declared = {grade for cell in values for grade in reader.values.get(cell) or ()}
+            if reader.task.graded and not reader.terms and "1" in plain and plain <= {"0", "1"} and declared <= {0, 1}:
+                grades = list(range(1, reader.task.num_classes))
+                self.findings.add(
+                    "bad_label",
+                    f"{column} holds only 0 and 1, but {task} is graded. If 1 means present, say "
+                    f"values: {{1: {grades}}}; if it means grade 1, say values: {{1: 1}}",
+                )
+            if "" in values and "" not in reader.values and file.lower().endswith(WORKBOOK_SUFFIXES):
+                message = f"{column}: {self.seen[task]['']} cell(s) are empty, an error or an uncomputed formula"
+                self.findings.add("blank_cells", f"{message}, and count as unknown", is_error=False)
+            if reader.terms:
+                siblings = [other for name, other in self.readers.items() if columns[name] == columns[task]]
+                known = {term for other in siblings for term in (*other.terms, *other.values)}
+                terms: Counter[str] = Counter()
+                for cell, count in self.seen[task].items():
+                    terms.update(dict.fromkeys(split_terms(cell), count))
+                if others := [f"{term!r} ({count})" for term, count in terms.most_common() if term not in known]:
+                    message = f"{column}: no task declares {first_few(others, most=40)}. They count as negative"
+                    self.findings.add("unmatched_term", f"{message}; add any that should not to terms:", is_error=False)
+
+    def _review_files(self, unlisted: set[str]) -> None:
+        if self.table is None:
+            if self.index.other_files:
+                self.findings.left_out["file that is not a photo"] += self.index.other_files
+            return
+        for number, line in self.table.inner_lines:
+            fields = re.split("[,;\t|]", line)
+            if len(fields) > 1 and any(unlisted.intersection(self.index.find(field.strip())) for field in fields):
+                message = "a stray quote has swallowed the rows after it. Remove the quote"
+                self.findings.add("unreadable_dataset", message, f"{self.table.path.name}, row {number}")
+        for name in sorted(unlisted) if not self.spec.layout else ():
+            message = (
+                f"{len(unlisted)} photo(s) in {self.folder} have no row in {self.table.path.name}, and are not used"
+            )
+            self.findings.add("unlisted_image", message, name, name, is_error=False)

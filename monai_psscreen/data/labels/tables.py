@@ -1,0 +1,173 @@
+"""CSV, TSV, xlsx and xls files as rows of text. The wanted columns show which separator and header row are meant."""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from monai_psscreen._text import fold
+from monai_psscreen.errors import InputError, first_few
+
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+MAX_TABLE_BYTES = 500 * 2**20
+MAX_SHEET_CELLS = 20_000_000
+_HEADER_ROWS = 100
+_SEPARATORS = ",;\t|"
+
+Grid = list[tuple[int, list[str]]]
+
+
+class Row(NamedTuple):
+    """The row's number as a spreadsheet shows it, and its cells under the column names that were asked for."""
+
+    number: int
+    cells: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    rows: list[Row]
+    # The further lines of cells that span several, by row. Two stray quotes make such a cell of the rows between them.
+    inner_lines: Sequence[tuple[int, str]] = ()
+
+
+def read_table(
+    path: Path,
+    columns: Sequence[str],
+    *,
+    optional: Sequence[str] = (),
+    sheet: str | None = None,
+    encoding: str = "utf-8",
+) -> Table:
+    """Read the given columns, skipping titles above the header and empty rows."""
+    candidates = _sheets(path, sheet) if path.suffix.lower() in WORKBOOK_SUFFIXES else _separations(path, encoding)
+    wanted = {fold(column) for column in columns}
+    matches: list[tuple[str, Grid, InputError | None]] = []
+    closest: tuple[int, int, list[str]] = (0, 0, [])
+    for name, grid, fault in candidates:
+        for index, (_, cells) in enumerate(grid[:_HEADER_ROWS]):
+            found = wanted.intersection(map(fold, cells))
+            if found == wanted:
+                matches.append((name, grid[index:], fault))
+                break
+            closest = max(closest, (len(found), sum(map(bool, cells)), cells), key=lambda entry: entry[:2])
+    if not matches:
+        header = [cell for cell in closest[2] if cell]
+        missing = [column for column in dict.fromkeys(columns) if fold(column) not in map(fold, header)]
+        raise InputError(
+            f"{path} has no column {first_few([repr(column) for column in missing])}. "
+            f"Its closest row holds: {first_few(header, most=30) or 'nothing'}. Correct the column's name or the table."
+        )
+    if len(matches) > 1 and path.suffix.lower() in WORKBOOK_SUFFIXES:
+        raise InputError(
+            f"{path}: the sheets {first_few([match[0] for match in matches])} all fit. Choose one with sheet:."
+        )
+    _, grid, fault = max(matches, key=lambda match: len(match[1][0][1]))
+    if fault:
+        raise fault
+    inner = [(number, line) for number, cells in grid for cell in cells for line in cell.splitlines()[1:]]
+    return Table(path, list(_named_rows(path, grid, [*columns, *optional])), inner)
+
+
+def read_grid(path: Path) -> Grid:
+    """The rows of a workbook's first sheet, or of a comma-separated file, without looking for a header."""
+    candidates = _sheets(path, None) if path.suffix.lower() in WORKBOOK_SUFFIXES else _separations(path, "utf-8")
+    _, grid, fault = next(candidates)
+    if fault:
+        raise fault
+    return grid
+
+
+def _named_rows(path: Path, grid: Grid, columns: Sequence[str]) -> Iterator[Row]:
+    header = [fold(cell) for cell in grid[0][1]]
+    for column in columns:
+        if header.count(fold(column)) > 1:
+            raise InputError(f"{path}, row {grid[0][0]}: two columns are called {column!r}. Rename one.")
+    positions = {column: header.index(fold(column)) for column in columns if fold(column) in header}
+    names = {header[at] for at in positions.values()}
+    for number, cells in grid[1:]:
+        if fold(cells[min(positions[columns[0]], len(cells) - 1)]) in header and names <= set(map(fold, cells)):
+            if all(fold(cells[at]) == header[at] for at in positions.values() if at < len(cells)):
+                continue  # the header again: merged over two rows, or where two exports were joined
+            raise InputError(f"{path}, row {number}: a second header has the columns in another order. Align them.")
+        spilt = len(cells) > len(header) and not header[-1] and cells[len(header) - 1]
+        if spilt or any(cells[len(header) :]):
+            raise InputError(
+                f"{path}, row {number}: {len(cells)} cells under {len(header)} headings ({first_few(cells, most=12)}). "
+                "Put quotes around any cell that contains the separator."
+            )
+        yield Row(number, {column: cells[at].strip() if at < len(cells) else "" for column, at in positions.items()})
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_TABLE_BYTES:
+            raise InputError(f"{path} is over the limit of {MAX_TABLE_BYTES >> 20} MB for a table. Split it.")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read the table {path}: {error.strerror}.") from error
+
+
+def _separations(path: Path, encoding: str) -> Iterator[tuple[str, Grid, InputError | None]]:
+    try:
+        text = _read_bytes(path).decode(encoding).removeprefix("\ufeff")
+    except (UnicodeError, LookupError) as error:
+        raise InputError(
+            f"{path} cannot be read as {encoding} ({error}). Save it as CSV UTF-8, or name its encoding, "
+            "as in encoding: cp1252 or encoding: utf-16."
+        ) from error
+    for separator in _SEPARATORS:
+        grid: Grid = []
+        fault = None
+        number = 0
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True)
+        try:
+            for number, cells in enumerate(reader, 1):
+                if any(map(str.strip, cells)):  # line breaks stay, as evidence of stray quotes
+                    grid.append((number, [cell if "\n" in cell else cell.strip() for cell in cells]))
+        except csv.Error as error:
+            fault = InputError(f"{path}, row {number + 1}: a quote is misplaced or never closed ({error}).")
+        yield separator, grid, fault
+
+
+def _sheets(path: Path, name: str | None) -> Iterator[tuple[str, Grid, None]]:
+    try:
+        workbook = CalamineWorkbook.from_filelike(io.BytesIO(_read_bytes(path)))
+        sheets = [sheet for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+        if name is None:
+            chosen = [sheet for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
+        else:
+            chosen = [sheet for sheet in sheets if fold(sheet.name) == fold(name)]
+        if not chosen:
+            raise InputError(
+                f"{path} has no sheet {name!r}. Its sheets are {first_few(workbook.sheet_names, most=20)}."
+            )
+        for sheet in chosen:
+            yield sheet.name, _sheet_grid(path, workbook.get_sheet_by_name(sheet.name)), None
+    except CalamineError as error:
+        raise InputError(f"{path} cannot be read as a workbook ({error}). Save it again as xlsx or CSV.") from error
+
+
+def _sheet_grid(path: Path, sheet: CalamineSheet) -> Grid:
+    last_row, last_column = sheet.end or (0, 0)
+    if (last_row + 1) * (last_column + 1) > MAX_SHEET_CELLS:
+        raise InputError(
+            f"{path}: the sheet {sheet.name} reaches row {last_row + 1}, column {last_column + 1}, over the limit of "
+            f"{MAX_SHEET_CELLS // 10**6} million cells. Delete stray cells, or save it as CSV."
+        )
+    rows = [[_cell_text(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
+    # A merged cell shows its value across the whole range, but stores it in the first cell only.
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges or []:
+        for row in rows[top : bottom + 1]:
+            for column in range(left, min(right + 1, len(row))):
+                row[column] = rows[top][left]
+    return [(number, cells) for number, cells in enumerate(rows, 1) if any(cells)]
+
+
+def _cell_text(cell: object) -> str:
+    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell).strip()

@@ -1,0 +1,9 @@
+from .command_line import refuse_stray_words as refuse_stray_words
+from .evaluation import Evaluation as Evaluation
+from .evaluation import open_evaluation as open_evaluation
+from .record import RunRecord as RunRecord
+from .record import open_run as open_run
+from .training import TrainingData as TrainingData
+from .training import start_network as start_network
+from .training import text_embedder as text_embedder
+from .training import training_data as training_data

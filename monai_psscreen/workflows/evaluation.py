@@ -1,0 +1,84 @@
+"""What an evaluation scores: a stored model, and labelled photos that it has not trained on."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+from monai_psscreen.data import Collection, Record, read_datasets
+from monai_psscreen.data.labels.annotations import refuse_bad_masks
+from monai_psscreen.decisions import Decisions
+from monai_psscreen.errors import InputError
+from monai_psscreen.settings import EvaluationSettings
+from monai_psscreen.store import StoredModel
+from monai_psscreen.tasks import DEFAULT_TASKS, Tasks
+from monai_psscreen.workflows.runs import refuse_seen
+
+__all__ = ["Evaluation", "open_evaluation"]
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    """A model, and data that fits it.
+
+    Args:
+        decisions: the model's thresholds, with the referral rule in use.
+        records: the photos of the split.
+        unscored: the labelled tasks that the model has no output for.
+        seen: how many of the photos the model trained on; None if that is not known.
+    """
+
+    settings: EvaluationSettings
+    model: StoredModel
+    decisions: Decisions
+    collection: Collection
+    records: list[Record]
+    unscored: list[str]
+    seen: int | None
+
+    def cached_network(self, network: Any) -> Any:
+        """The network, if it can go on from the cached features that it was trained on; or else None."""
+        recipe = self.model.info.origin.settings
+        if not (self.settings.cache_dir and recipe.get("cached_views") and self.settings.runtime == "torch"):
+            return None
+        network.backbone.freeze(recipe["frozen_stages"])
+        return network
+
+
+def open_evaluation(settings: EvaluationSettings, *, seen_flag: str = "--allow_seen true") -> Evaluation:
+    """Read the model's description and the data, and check that they fit.
+
+    Args:
+        seen_flag: how the user allows photos that the model trained on, for the message that refuses them.
+    """
+    model = StoredModel(settings.bundle_root)
+    decisions = model.decisions.with_rule(settings.referral, model.tasks)
+    collection = read_datasets(
+        settings.datasets,
+        tasks=Tasks({**DEFAULT_TASKS, **model.tasks}.values()),
+        split_shares=model.info.origin.settings.get("split_shares"),
+    )
+    if settings.site is not None:
+        collection = collection.only_site(settings.site)
+    collection.log()
+    model.tasks.require_same_grades(collection.tasks)
+    records = collection.split(settings.split, required=True)
+    if model.structures:
+        collection.require_structures(model.structures)
+        refuse_bad_masks(records)
+
+    labelled = {task for record in records for task in record.labels}
+    if not labelled.intersection(model.tasks):
+        raise InputError(f"The {settings.split} split labels none of the model's tasks: {', '.join(model.tasks)}.")
+    if unscored := sorted(labelled - set(model.tasks)):
+        logger.warning("Not scored, because the model has no output for them: %s", ", ".join(unscored))
+    return Evaluation(
+        settings=settings,
+        model=model,
+        decisions=decisions,
+        collection=collection,
+        records=records,
+        unscored=unscored,
+        seen=refuse_seen(model, records, allowed=settings.allow_seen, flag=seen_flag),
+    )

@@ -1,0 +1,54 @@
+"""The folders under ``runs/``, and the record of which photos a model has seen."""
+
+import logging
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from monai_psscreen.data import Record
+from monai_psscreen.errors import InputError, first_few
+from monai_psscreen.store import StoredModel
+
+logger = logging.getLogger(__name__)
+
+FINGERPRINTS = "trained_on.txt"
+SETTINGS = "settings.json"
+WIRING = "wiring.json"
+
+
+def new_run(bundle_root: Path) -> Path:
+    """A folder that does not exist yet. Runs are numbered, so their order does not depend on a clock."""
+    number = max((number for number, _ in _runs(bundle_root)), default=0) + 1
+    return bundle_root / "runs" / f"{number:03d}_{datetime.now(UTC):%Y-%m-%d_%H%M%S}"
+
+
+def latest_run(bundle_root: Path) -> Path | None:
+    return next((run for _, run in sorted(_runs(bundle_root), reverse=True) if (run / SETTINGS).is_file()), None)
+
+
+def _runs(bundle_root: Path) -> list[tuple[int, Path]]:
+    return [(int(match[1]), run) for run in bundle_root.glob("runs/*") if (match := re.match(r"(\d+)_", run.name))]
+
+
+def seen_fingerprints(model: StoredModel) -> set[str] | None:
+    """The photos that a model trained on; None if its run is not in this bundle."""
+    run = model.info.origin.run
+    path = model.bundle_root / "runs" / str(run) / FINGERPRINTS
+    return set(path.read_text().split()) if run and path.is_file() else None
+
+
+def refuse_seen(model: StoredModel, records: Sequence[Record], *, allowed: bool, flag: str) -> int | None:
+    """Return how many of the photos the model trained on, if that is known and allowed."""
+    fingerprints = seen_fingerprints(model)
+    seen = [record for record in records if record.fingerprint in (fingerprints or ())]
+    message = f"The model was trained on {len(seen)} of these {len(records)} photos ({first_few(seen)}), "
+    message += "so its figures will be too good."
+    if seen and not allowed:
+        raise InputError(f"{message} Name them under exclude:, or pass {flag} to go on anyway.")
+    if seen:
+        logger.warning("%s", message)
+    elif fingerprints is None or model.info.origin.unrecorded_photos:
+        logger.warning("This bundle has no full record of the training photos, so an overlap cannot be ruled out.")
+        return None
+    return len(seen)

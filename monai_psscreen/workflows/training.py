@@ -1,0 +1,227 @@
+"""What a training run starts from: its data, its tasks and its first weights. Nothing here writes a file."""
+
+import logging
+import math
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from monai_psscreen.data import Collection, read_datasets
+from monai_psscreen.data.labels.annotations import keep_masks, refuse_bad_masks
+from monai_psscreen.errors import InputError, did_you_mean
+from monai_psscreen.networks import Backbone, embed_descriptions
+from monai_psscreen.networks.base import Embedder
+from monai_psscreen.networks.segmenting import SegmentingNetwork
+from monai_psscreen.settings import GCNetSettings, RunSettings, TrainingSettings
+from monai_psscreen.store import StoredModel, require_storable
+from monai_psscreen.tasks import DEFAULT_TASKS, Tasks
+
+__all__ = ["TrainingData", "start_network", "text_embedder", "training_data"]
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingData:
+    """The checked data of a run.
+
+    Args:
+        tasks: what the model gets outputs for.
+        image_size, crop: how photos are prepared; when fine-tuning, as for the model that is tuned.
+        structures: the background and what masks show, each with its value in a mask file. Empty for PSScreen.
+        parent: the model to fine-tune.
+    """
+
+    settings: RunSettings
+    collection: Collection
+    tasks: Tasks
+    image_size: tuple[int, int]
+    crop: bool
+    structures: dict[str, int]
+    parent: StoredModel | None
+
+    @property
+    def left_out_tasks(self) -> list[str]:
+        """Those that training photos are labelled for, and ``task_names`` gives no output."""
+        return [name for name in self.collection.trained_tasks() if name not in self.tasks]
+
+    def log(self) -> None:
+        self.collection.log()
+        records = self.collection.split("train")
+        if self.structures:
+            logger.info("%d training photos have a mask.", sum(record.mask is not None for record in records))
+        if self.left_out_tasks:
+            logger.warning("task_names leaves out the labels of %s.", ", ".join(self.left_out_tasks))
+        taught = {*self.collection.trained_tasks(), *(self.parent.tasks if self.parent else ())}
+        if untaught := [name for name in self.tasks if name not in taught]:
+            logger.warning("No training photo is labelled for %s, so those outputs learn nothing.", ", ".join(untaught))
+        if not self.collection.split("valid"):
+            logger.warning("There are no validation photos, so the last epoch's model is kept.")
+
+    def views(self, count: int) -> list[dict[str, Any]]:
+        """The training items, once for each cached view, each with the name of its ``dataset``."""
+        pairs = list(zip(self.collection.items("train"), self.collection.split("train"), strict=True))
+        return [
+            item | {"view": view, "dataset": record.dataset} for view in range(count or 1) for item, record in pairs
+        ]
+
+    def strata(self, *, balance: bool) -> dict[str, Any]:
+        """The sampler's ``datasets`` and ``quotas``.
+
+        With ``balance``, photos are grouped by their labels and by whether they have a mask, and each group's share
+        of its dataset's quota follows the square root of its size.
+        """
+        records, quotas = self.collection.split("train"), self.collection.quotas()
+        if not balance:
+            return {"datasets": [record.dataset for record in records], "quotas": quotas}
+        groups = [(record.dataset, tuple(sorted(record.labels.items())), bool(record.mask)) for record in records]
+        roots = {group: math.sqrt(size) for group, size in Counter(groups).items()}
+        totals = {name: sum(root for group, root in roots.items() if group[0] == name) for name in quotas}
+        shares = {group: root / totals[group[0]] * quotas[group[0]] for group, root in roots.items()}
+        scale = 1000 / sum(shares.values())
+        return {
+            "datasets": list(map(ascii, groups)),
+            "quotas": {ascii(group): math.ceil(scale * share) for group, share in shares.items()},
+        }
+
+    def structures_of(self, network: nn.Module) -> dict[str, int]:
+        """None for a network that only classifies."""
+        return self.structures if isinstance(network, SegmentingNetwork) else {}
+
+
+def training_data(settings: RunSettings) -> TrainingData:
+    """Read and check the datasets, and for GCNet every mask."""
+    parent = StoredModel(settings.finetune) if settings.finetune else None
+    known = Tasks({**DEFAULT_TASKS, **(parent.tasks if parent else {})}.values())
+    shares = settings.split_shares if isinstance(settings, GCNetSettings) else None
+    collection = read_datasets(settings.datasets, tasks=known, split_shares=shares).without_sites(
+        settings.held_out_sites
+    )
+    structures = {}
+    if isinstance(settings, GCNetSettings):
+        refuse_bad_masks(collection.records)
+        if settings.max_masks is not None:
+            keep_masks(collection.records, settings.max_masks, seed=settings.seed)
+        structures = (parent and parent.structures) or collection.structures
+        collection.require_structures(structures)
+    return TrainingData(
+        settings=settings,
+        collection=collection,
+        tasks=_outputs(collection, settings.task_names, parent.tasks if parent else Tasks([])),
+        image_size=(parent or settings).image_size,
+        crop=(parent or settings).crop,
+        structures=structures,
+        parent=parent,
+    )
+
+
+def _outputs(collection: Collection, names: list[str], kept: Tasks) -> Tasks:
+    """A tuned model's tasks in their places; then those that are named, or else those that are labelled."""
+    labelled = collection.trained_tasks()
+    kept.require_same_grades(collection.tasks if names else labelled)
+    for name in names:
+        if name not in collection.tasks:
+            raise InputError(
+                f"task_names: there is no task {name!r}.{did_you_mean(name, collection.tasks)} "
+                f"The tasks are {', '.join(collection.tasks)}; add your own under tasks: in the datasets file."
+            )
+        if names.count(name) > 1:
+            raise InputError(f"task_names: {name} is given twice.")
+    if names and names[: len(kept)] != list(kept):
+        raise InputError(f"task_names must start with the tasks of the model to fine-tune: {', '.join(kept)}.")
+    if names and not labelled.keys() & set(names):
+        raise InputError(f"task_names: no training photo is labelled for any of them, only for {', '.join(labelled)}.")
+    return Tasks([*kept.values(), *(collection.tasks[name] for name in names or labelled if name not in kept)])
+
+
+def text_embedder(settings: TrainingSettings) -> Embedder:
+    """The function from descriptions to embeddings. It loads the text encoder only when it is called."""
+
+    def embed(descriptions: Any) -> torch.Tensor:
+        with torch.random.fork_rng(devices=[]):  # a network starts the same with any kind of embeddings
+            torch.default_generator.manual_seed(settings.seed)
+            kind = settings.text_embeddings
+            real = embed_descriptions(descriptions, text_encoder=settings.text_encoder, centred=kind == "centred")
+            return torch.randn_like(real) * real.square().mean().sqrt() if kind == "random" else real
+
+    return embed
+
+
+def start_network(
+    network: Any, *, data: TrainingData, embed: Embedder | None = None, checkpointing: bool = False
+) -> Any:
+    """Make a network ready for training: check it, give it its text, and freeze what the settings say.
+
+    Args:
+        network: the config's ``network_def``. When fine-tuning, the stored model's takes its place, so it may be
+            left unbuilt, as MONAI's ``_mode_: callable`` leaves it.
+        embed: for a network that is guided by text.
+        checkpointing: recompute the backbone's activations in the backward pass.
+    """
+    embed = embed or text_embedder(TrainingSettings())
+    if data.parent:
+        network = _from_parent(data.parent, network, data, embed)
+    else:
+        require_storable(network)
+        network.embed_tasks(data.tasks, embed)
+    _require_fit(network, data)
+    for backbone in (module for module in network.modules() if isinstance(module, Backbone)):
+        backbone.freeze(data.settings.frozen_stages)
+        backbone.checkpointing = checkpointing
+    return network
+
+
+def require_started(network: Any, data: TrainingData) -> None:
+    """A config that replaces ``network``, and not ``network_def``, goes past :func:`start_network`."""
+    require_storable(network)
+    _require_fit(network, data)
+    frozen = any(module.frozen_parts for module in network.modules() if isinstance(module, Backbone))
+    lacks_text = not (data.parent or getattr(network, "has_text", True))
+    if lacks_text or (data.settings.frozen_stages and not frozen):
+        raise InputError(
+            "This network has not been given its text or frozen. Override network_def in place of network."
+        )
+
+
+def _require_fit(network: Any, data: TrainingData) -> None:
+    """Refuse a network whose outputs are not those of the data."""
+    for name, needed in network.output_arguments(data.tasks).items():
+        if network.arguments[name] != needed:
+            raise InputError(
+                f"network_def#{name} is {network.arguments[name]}, but the tasks {', '.join(data.tasks)} need "
+                f"{needed}. Write $@tasks.{name}, or fix the outputs with task_names."
+            )
+    if isinstance(network, SegmentingNetwork) and not data.parent:
+        if not data.structures or not any(record.mask for record in data.collection.split("train")):
+            raise InputError(
+                f"No training photo of {data.settings.datasets} has a mask that this bundle reads. Give masks: for a "
+                "dataset, raise max_masks, or train without masks by adding configs/methods/resnet50.json."
+            )
+        if (given := network.arguments["num_structures"]) != len(data.structures):
+            raise InputError(f"network_def#num_structures is {given}, but the masks show {', '.join(data.structures)}.")
+
+
+def _from_parent(parent: StoredModel, wanted: Any, data: TrainingData, embed: Embedder) -> Any:
+    stored, unbuilt = parent.info.network, isinstance(wanted, partial)
+    name = (wanted.func if unbuilt else type(wanted)).__name__
+    if stored.name != name:
+        raise InputError(
+            f"finetune: {parent.bundle_root} holds a {stored.name}, and these configs train a {name}. "
+            f"Use the configs of its method, {parent.info.origin.method}."
+        )
+    network = parent.load_network().train()
+    asked = wanted.keywords if unbuilt else getattr(wanted, "arguments", {})
+    outputs = {*network.output_arguments(data.tasks), "image_size"}
+    own = [
+        f"{key} {value}"
+        for key, value in stored.arguments.items()
+        if key not in outputs and asked.get(key, value) != value
+    ]
+    logger.info("Fine-tuning %s, with its own image size%s.", parent.bundle_root, "".join(f", {each}" for each in own))
+    if data.tasks.num_outputs == network.num_outputs:
+        return network
+    return network.with_tasks(data.tasks, embed=embed, pretrained=data.settings.pretrained)
