@@ -19,7 +19,8 @@ class RobustPSScreen(PSScreen):
 
     def __init__(self, network: Any, *, global_weight_decay: float = 0.004, **options: Any) -> None:
         # Balancing halves the weight of `normal`, which the losses of all the diseases then outvote through the gate.
-        super().__init__(network, **{"balance_normal": False} | options)
+        options.setdefault("balance_normal", False)
+        super().__init__(network, **options)
         self.options = {"global_weight_decay": float(global_weight_decay)}
 
     def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:

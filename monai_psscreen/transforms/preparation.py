@@ -1,7 +1,7 @@
 """The one preparation of a photo: crop to the field of view, pad, resize."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Final, Literal, NamedTuple
 
 import cv2
 import numpy as np
@@ -45,6 +45,11 @@ class Region(NamedTuple):
         if factor == 1 and min(right - left, bottom - top) < 1:
             raise PhotoError(f"its box {corners.round().tolist()} covers no pixel of the {width} x {height} photo")
         return Box(left, top, right - left, bottom - top)
+
+
+# In place of a region: find the optic disc, and crop around it.
+DISC: Final = "disc"
+BoxChoice = Region | Literal["disc"]
 
 
 @dataclass(frozen=True, kw_only=True)

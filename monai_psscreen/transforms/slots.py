@@ -21,7 +21,7 @@ _RIGHT_SLOT = "Put it in train#random_transforms, which gets one photo at a time
 def leaves(transform: Any) -> Iterator[Any]:
     """The transforms within lists and any kind of ``Compose``."""
     if isinstance(transform, Compose | list | tuple):
-        for inner in getattr(transform, "transforms", transform):
+        for inner in transform.transforms if isinstance(transform, Compose) else transform:
             yield from leaves(inner)
     elif transform is not None:
         yield transform

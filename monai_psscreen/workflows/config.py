@@ -29,7 +29,7 @@ def calling(kind: type[Caller]) -> Caller | None:
 
 def parts(config: Mapping[str, Any]) -> dict[str, Any]:
     """The top-level keys, and those of ``train`` and ``validate``, under ids such as ``train::handlers``."""
-    found = {}
+    found: dict[str, Any] = {}
     for key, value in config.items():
         if key in _SECTIONS and isinstance(value, dict):
             found |= {f"{key}::{name}": inner for name, inner in value.items()}
@@ -49,7 +49,8 @@ def texts(value: Any) -> Iterator[str]:
 
 def reachable(config: Mapping[str, Any], roots: Iterable[str]) -> set[str]:
     """The parts that these ids are made of or refer to, directly or through others."""
-    found, waiting = set(), list(roots)
+    found: set[str] = set()
+    waiting = list(roots)
     while waiting:
         wanted = f"{waiting.pop()}::"
         for name in config.keys() - found:

@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from monai.bundle import ConfigParser, ConfigWorkflow
 from monai.bundle.utils import DEFAULT_MLFLOW_SETTINGS
@@ -41,7 +41,7 @@ def check_overrides(workflow: ConfigWorkflow, *, files: Iterable[Path] = ()) -> 
 
     roots = [workflow.init_id, workflow.run_id, workflow.final_id, *_OF_MONAI, *_macros(folder, files)]
     roots += [key for key, value in config.items() if _is_runnable(value)]
-    roots += DEFAULT_MLFLOW_SETTINGS["configs"] if "save_execute_config" in config else []
+    roots += cast(dict[str, Any], DEFAULT_MLFLOW_SETTINGS["configs"]) if "save_execute_config" in config else []
     used = reachable(config, map(str, roots))
     for key in (key for key in config if key not in used and not key.startswith("_")):
         hint = "" if key in known else did_you_mean(key, used).replace("::", "#")

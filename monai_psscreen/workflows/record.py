@@ -21,7 +21,7 @@ __all__ = ["RunRecord", "open_run"]
 # The parts of a config that decide what is learnt, beside the settings and the network.
 _RECIPE = ("method", "loss", "optimizer", "lr_scheduler", "train::random_transforms", "train::augmentation")
 # What a run had, if its record does not say.
-_UNRECORDED = {"loss": None, "random_transforms": []}
+_UNRECORDED: dict[str, Any] = {"loss": None, "random_transforms": []}
 _MAY_GROW = ("epochs", "max_epochs")
 
 
