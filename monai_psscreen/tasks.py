@@ -6,7 +6,7 @@ A *label* is the tuple of classes that a photo may belong to: ``(1,)`` for a pos
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -32,12 +32,16 @@ class Task:
         descriptions: phrases for the text encoder; one group for a binary task, one per grade for a graded one.
         absent_when_normal: whether a normal eye is negative for it, or has grade 0.
         title: its name for people, in any language. See ``display_name``.
+        view: the part of the eye that the robust recipe looks at for it.
+        referable: false for a finding that never refers by default.
     """
 
     name: str
     descriptions: tuple[tuple[str, ...], ...]
     absent_when_normal: bool = False
     title: str = ""
+    view: Literal["whole", "disc"] = "whole"
+    referable: bool = True
 
     @property
     def display_name(self) -> str:
@@ -157,8 +161,8 @@ def _as_label(value: Any) -> Label | None:
     return None if value is None else tuple(int(item) for item in np.ravel(value))
 
 
-def _disease(name: str, *descriptions: tuple[str, ...]) -> Task:
-    return Task(name=name, descriptions=descriptions, absent_when_normal=True)
+def _disease(name: str, *descriptions: tuple[str, ...], view: Literal["whole", "disc"] = "whole") -> Task:
+    return Task(name=name, descriptions=descriptions, absent_when_normal=True, view=view)
 
 
 # The terms, spelling included, are those of PSScreen's Table 12, which takes them from FLAIR (Silva-Rodriguez et al.).
@@ -170,6 +174,7 @@ DEFAULT_TASKS = Tasks(
         _disease(
             "glaucoma",
             ("optic nerve abnormalities", "abnormal size of the optic cup", "anomalous size in the optic disc"),
+            view="disc",
         ),
         _disease("cataract", ("opacity in the macular area",)),
         _disease("amd", ("many small drusen", "few medium-sized drusen", "large drusen", "macular degeneration")),

@@ -149,3 +149,17 @@ def test_the_shipped_datasets_files_are_valid():
 def test_a_missing_datasets_file(tmp_path):
     with pytest.raises(InputError, match=r"Cannot read the datasets file .*none\.yaml"):
         read_datasets(tmp_path / "none.yaml")
+
+
+def test_a_redefined_task_keeps_its_view(read):
+    top = "tasks: {glaucoma: {title: Glaukom}, amd: {view: disc}, drusen: {referable: false}}"
+    tasks = read("image,G\na,1", top=top).tasks
+    assert [name for name, task in tasks.items() if task.view == "disc"] == ["glaucoma", "amd"]
+    assert [name for name, task in tasks.items() if not task.referable] == ["drusen"]
+
+
+def test_boxes_around_the_disc_need_no_file(read):
+    collection = read("image,G\na,1\nb,0", "labels: {glaucoma: G}, boxes: Disc")
+    assert [record.box for record in collection.records] == ["disc", "disc"]
+    with pytest.raises(InputError, match="should be 'disc', got 'cup'"):
+        read("image,G\na,1", "labels: {glaucoma: G}, boxes: cup")

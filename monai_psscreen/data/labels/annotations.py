@@ -9,6 +9,7 @@ from monai_psscreen.data.labels.datasets_file import DatasetSpec
 from monai_psscreen.data.labels.records import Findings, MaskFile, Problem, Record
 from monai_psscreen.data.labels.sidecars import Sidecars, read_corners, read_yolo
 from monai_psscreen.errors import InputError, first_few
+from monai_psscreen.transforms.preparation import DISC
 from monai_psscreen.transforms.reading import PhotoError, read_reduced
 
 
@@ -43,6 +44,8 @@ class Annotations:
                 record.box = read_yolo(path, self._spec.boxes.wanted)
             elif self.columns:
                 record.box = read_corners([cells[column] for column in self.columns])
+            elif self._spec.boxes and self._spec.boxes.around:
+                record.box = DISC
         except InputError as error:
             self._findings.add("bad_box", str(error), where if self.columns else "", record.name)
 

@@ -69,6 +69,8 @@ class TaskSpec(_Section):
     grades: int | None = Field(None, ge=2, le=100)
     absent_when_normal: bool | None = None
     title: str = ""
+    view: Literal["whole", "disc"] | None = None
+    referable: bool = True
 
     def build(self, name: str) -> Task:
         default = DEFAULT_TASKS.get(name)
@@ -88,7 +90,14 @@ class TaskSpec(_Section):
         absent = (
             bool(default and default.absent_when_normal) if self.absent_when_normal is None else self.absent_when_normal
         )
-        return Task(name=name, descriptions=descriptions, absent_when_normal=absent, title=self.title)
+        return Task(
+            name=name,
+            descriptions=descriptions,
+            absent_when_normal=absent,
+            title=self.title,
+            view=self.view or (default.view if default else "whole"),
+            referable=self.referable,
+        )
 
 
 class LabelSpec(_Section):
@@ -149,11 +158,19 @@ class BoxSpec(_Section):
     columns: Annotated[list[str], Field(min_length=4, max_length=4)] | None = None
     folder: FilePath | None = None
     wanted: int | None = Field(None, alias="class", ge=0)
+    around: Literal["disc"] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_word(cls, content: Any) -> Any:
+        return {"around": fold(content)} if isinstance(content, str) else content
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if (self.columns is None) == (self.folder is None):
-            raise ValueError("give either columns: [left, top, right, bottom] or folder:, for YOLO's text files")
+        if sum(source is not None for source in (self.columns, self.folder, self.around)) != 1:
+            raise ValueError(
+                "give either columns: [left, top, right, bottom] or folder:, for YOLO's text files, or the word disc"
+            )
         return self
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from monai_psscreen.errors import first_few
 from monai_psscreen.tasks import Label
 from monai_psscreen.transforms.masks import read_mask
-from monai_psscreen.transforms.preparation import Region
+from monai_psscreen.transforms.preparation import BoxChoice
 
 __all__ = ["Problem", "Record"]
 
@@ -37,7 +37,7 @@ class Record:
         labels: the possible classes of each task that the dataset gives for it; implied labels are not added.
         split: train, valid or test.
         fingerprint: SHA-256 of the file.
-        box: the part of the photo to use.
+        box: the part of the photo to use, or ``DISC`` for the optic disc, wherever it is found.
     """
 
     dataset: str
@@ -49,7 +49,7 @@ class Record:
     subgroups: dict[str, str] = field(default_factory=dict)
     fingerprint: str = ""
     mask: MaskFile | None = None
-    box: Region | None = None
+    box: BoxChoice | None = None
 
     @property
     def unit(self) -> tuple[str, str]:
