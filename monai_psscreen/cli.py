@@ -24,11 +24,16 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str, *, bundle: bool = False) -> argparse.ArgumentParser:
+    def command(name: str, summary: str, *, bundle: bool = False, scores: bool = False) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         if bundle:
             sub.add_argument(
                 "--bundle", type=_path, default=Path(), metavar="DIR", help="the bundle (default: this folder)"
+            )
+        if scores:
+            sub.add_argument("--device", default="auto", help="auto, cpu or cuda:N")
+            sub.add_argument(
+                "--cache-dir", "--cache_dir", type=_path, metavar="DIR", help="default: the bundle's cache"
             )
         return sub
 
@@ -52,13 +57,25 @@ def _parser() -> argparse.ArgumentParser:
     ).add_argument
     add("file", type=_path, metavar="FILE")
 
-    add = command("calibrate", "fit probabilities and thresholds on labelled photos", bundle=True).add_argument
+    add = command(
+        "calibrate", "fit thresholds to labelled photos or to expected rates", bundle=True, scores=True
+    ).add_argument
+    add("--photos", type=_path, metavar="DIR", help="unlabelled photos of your clinic, for --rate")
+    add("--rate", action="extend", nargs="+", default=[], metavar="TASK:FRACTION", help="such as glaucoma:0.05")
     add("--datasets", type=_path, metavar="FILE", help="default: the bundle's datasets.yaml")
-    add("--split", choices=("train", "valid", "test"), default="valid", help="default: valid")
+    add("--split", choices=("train", "valid", "test"), help="default: valid")
     add("--sensitivity", type=float, metavar="FRACTION", help="a target such as 0.9 (default: the best F)")
     add("--referral", metavar="RULE", help="such as glaucoma,diabetic_retinopathy:2 (default: any disease)")
     add("--allow-seen", "--allow_seen", action="store_true", help="accept photos that the model was trained on")
     add("--reset", action="store_true", help="go back to the default thresholds instead")
+
+    add = command("worklist", "list the labels to check and the photos to label", bundle=True, scores=True).add_argument
+    add("--datasets", type=_path, metavar="FILE", help="default: the bundle's datasets.yaml")
+    add("--photos", type=_path, metavar="DIR", help="a folder of unlabelled photos, in its place")
+    add("--task", action="append", default=[], help="default: those that each dataset has")
+    add("--only", choices=("check", "label"), help="default: both lists, the labels to check first")
+    add("--count", type=int, default=100, help="rows of each list (default: 100)")
+    add("--output", type=_path, default=Path("worklist.csv"), metavar="FILE", help="default: worklist.csv")
 
     add = command("compare", "give the paired difference between two evaluations").add_argument
     add("first", type=_path, help="an evaluation's output folder")
@@ -90,12 +107,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     name = options.pop("command").replace("-", "_")
     from monai_psscreen.errors import InputError
 
-    job = getattr(importlib.import_module(f"monai_psscreen.apps.{name}"), name)
     try:
+        job = getattr(importlib.import_module(f"monai_psscreen.apps.{name}"), name)
         return job(**options) or 0
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1
+    except KeyboardInterrupt:
+        print("\nInterrupted.", file=sys.stderr)
+        return 130
 
 
 if __name__ == "__main__":

@@ -1,21 +1,21 @@
 """From logits to probabilities, decisions and referral."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Annotated, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
-from scipy.special import logit, logsumexp
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
+from scipy.special import expit, logit, logsumexp
 
-from monai_psscreen.errors import InputError
+from monai_psscreen.errors import InputError, did_you_mean
 from monai_psscreen.tasks import NORMAL, REFERABLE_GRADES, Task, Tasks
 
 
 class Scaling(BaseModel):
     """A task's calibration: ``scale * logits + bias``."""
 
-    scale: float = Field(gt=0)
-    bias: list[float]
+    scale: FiniteFloat = Field(gt=0)
+    bias: list[FiniteFloat]
 
 
 class Decisions(BaseModel):
@@ -33,12 +33,23 @@ class Decisions(BaseModel):
     threshold_grades: dict[str, int] = {}
     calibration: dict[str, Scaling] = {}
     referral: dict[str, int] = {}
-    referral_margin: float = 0.0
+    referral_margin: FiniteFloat = 0.0
 
     @classmethod
     def default(cls, tasks: Tasks) -> "Decisions":
         """The defaults spelt out, so that a reader of ``model.json`` finds them."""
         return cls(thresholds={name: 0.5 for name, task in tasks.items() if not task.graded})
+
+    def faults(self, tasks: Tasks) -> Iterator[str]:
+        """Where these decisions do not fit the tasks."""
+        for field in ("thresholds", "threshold_grades", "calibration", "referral"):
+            for name, value in getattr(self, field).items():
+                if name not in tasks:
+                    yield f"{field}: there is no task {name!r}.{did_you_mean(name, tasks)}"
+                elif isinstance(value, Scaling) and len(value.bias) != tasks[name].num_outputs:
+                    yield f"calibration.{name}: expected {tasks[name].num_outputs} bias(es), got {len(value.bias)}."
+                elif isinstance(value, int) and not 1 <= value < tasks[name].num_classes:
+                    yield f"{field}.{name}: expected a grade from 1 to {tasks[name].num_classes - 1}, got {value}."
 
     def with_rule(self, rule: Mapping[str, int | None] | None, tasks: Tasks) -> Self:
         """Use another referral rule. The margin was fitted for the stored one, so it does not carry over."""
@@ -55,9 +66,15 @@ class Decisions(BaseModel):
             return self
         return self.model_copy(update={"referral": grades, "referral_margin": 0.0})
 
+    def set_threshold(self, task: Task, grade: int, odds: float) -> None:
+        """The task reaches ``grade`` above these log odds."""
+        self.thresholds[task.name] = float(expit(np.clip(odds, -30, 30)))
+        if task.graded:
+            self.threshold_grades[task.name] = grade
+
     def rule(self, tasks: Tasks) -> dict[str, int]:
         """The referral rule; by default any disease. In a rule, ``normal`` refers an eye that is not normal."""
-        diseases = {name: _default_grade(task) for name, task in tasks.items() if name != NORMAL}
+        diseases = {name: _default_grade(task) for name, task in tasks.items() if name != NORMAL and task.referable}
         return self.referral or diseases or {NORMAL: 1}
 
     def referable_grade(self, task: Task) -> int:
@@ -70,6 +87,36 @@ class Decisions(BaseModel):
 
     def decide(self, task: Task, probabilities: np.ndarray) -> np.ndarray:
         return self._preferences(task, probabilities).argmax(-1)
+
+    def classes(self, tasks: Tasks, logits: np.ndarray) -> dict[str, np.ndarray]:
+        """Each task's decision for each photo, from the network's logits."""
+        return {
+            name: self.decide(task, self.probabilities(task, logits[:, tasks.outputs(name)]))
+            for name, task in tasks.items()
+        }
+
+    def refers(self, tasks: Tasks, logits: np.ndarray) -> np.ndarray:
+        """Which photos have a finding that refers."""
+        return self.worst_margin(tasks, logits) > self.referral_margin
+
+    def worst_margin(self, tasks: Tasks, logits: np.ndarray) -> np.ndarray:
+        probabilities = {name: self.probabilities(task, logits[:, tasks.outputs(name)]) for name, task in tasks.items()}
+        return np.max(list(self.margins(tasks, probabilities).values()), axis=0)
+
+    def positive_rates(self, tasks: Tasks, classes: Mapping[str, np.ndarray]) -> dict[str, float]:
+        """The share of photos that each task flags; a graded one from its referable grade on."""
+        return {
+            name: round(float(np.mean(classes[name] >= self.referable_grade(task))), 4) for name, task in tasks.items()
+        }
+
+    def keeping(self, other: "Decisions", names: Collection[str]) -> "Decisions":
+        """With another model's referral, and with its thresholds and calibration for these tasks."""
+        kept = {
+            field: getattr(self, field)
+            | {name: value for name, value in getattr(other, field).items() if name in names}
+            for field in ("thresholds", "threshold_grades", "calibration")
+        }
+        return Decisions(**kept, referral=other.referral, referral_margin=other.referral_margin)
 
     def margins(self, tasks: Tasks, probabilities: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """For each task of the rule, how far each photo is past the point where its decision would refer it."""

@@ -98,6 +98,7 @@ class RunSettings(CommonSettings):
     backbone: str = "resnet101.tv_in1k"
     pretrained: bool | Location = True
     finetune: Location | None = None
+    keep_tasks: bool = True
     image_size: tuple[Side, Side] = (512, 512)
     crop: bool = True
     frozen_stages: int | Literal["all"] = 0

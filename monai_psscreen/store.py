@@ -3,121 +3,23 @@
 import hashlib
 import io
 import json
-from collections.abc import Callable, Iterator
+import pickle
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any
 
 import torch
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_serializer
 from torch import nn
 
 from monai_psscreen import networks
 from monai_psscreen._files import copy_file, flush_to_disk, partial_path, sha256, write_json, writing
 from monai_psscreen.decisions import Decisions
-from monai_psscreen.errors import InputError, explain, first_few
+from monai_psscreen.errors import InputError
+from monai_psscreen.model_info import ModelInfo, NetworkInfo, Origin, read_info
 from monai_psscreen.networks.base import ScreeningNetwork
-from monai_psscreen.tasks import Task, Tasks
+from monai_psscreen.tasks import Tasks
 
 __all__ = ["ModelInfo", "Origin", "StoredModel", "describe"]
-
-FORMAT_VERSION = 1
-
-
-class NetworkInfo(BaseModel):
-    """A class in ``monai_psscreen.networks``. Nothing else can be named, so a model file cannot run code."""
-
-    name: str
-    arguments: dict[str, Any]
-
-
-class DatasetInfo(BaseModel):
-    """What a training dataset gave."""
-
-    photos: int
-    tasks: list[str]
-    licence: str | None = None
-
-
-class CalibrationInfo(BaseModel):
-    """The photos that the thresholds were fitted on."""
-
-    split: str
-    datasets: list[str]
-    photos: int
-    sensitivity: float | None = None
-
-
-class Origin(BaseModel):
-    """How a model came about. Keys that this release does not know are kept.
-
-    Args:
-        run: its folder under ``runs/``.
-        settings: the recipe.
-        built: the parts that the config built, such as ``loss`` and ``optimizer``, with their arguments.
-        boxes: whether it was trained on boxes within the photos.
-        unrecorded_photos: whether it descends from a model whose training photos are not known.
-        weights_sha256: of the model that another was fine-tuned from.
-    """
-
-    model_config = ConfigDict(extra="allow", frozen=True)
-
-    package_version: str | None = None
-    run: str | None = None
-    datasets: dict[str, DatasetInfo] = {}
-    settings: dict[str, Any] = {}
-    built: dict[str, Any] = {}
-    text_encoder_from_hub: bool = False
-    boxes: bool = False
-    method: str | None = None
-    method_options: dict[str, Any] = {}
-    epoch: int | None = None
-    validation: dict[str, Any] = {}
-    calibration: CalibrationInfo | None = None
-    unrecorded_photos: bool = False
-    finetuned_from: "Origin | None" = None
-    weights_sha256: str | None = None
-
-    def lineage(self) -> Iterator["Origin"]:
-        """This origin, and those of the models that it was fine-tuned from."""
-        yield self
-        yield from self.finetuned_from.lineage() if self.finetuned_from else ()
-
-    @model_serializer(mode="wrap")
-    def _only_what_is_known(self, serialize: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
-        return {
-            key: value for key, value in serialize(self).items() if key in self.model_fields_set and value is not None
-        }
-
-
-class ModelInfo(Decisions):
-    """The content of ``model.json``."""
-
-    format_version: Literal[1] = 1
-    network: NetworkInfo
-    weights_sha256: str = ""
-    tasks: list[Task]
-    image_size: tuple[int, int]
-    crop: bool = True
-    family: Literal["psscreen", "gcnet"] = "psscreen"
-    structures: dict[str, int] = Field(default_factory=dict)
-    origin: Origin = Origin()
-
-    def with_decisions(self, decisions: Decisions, calibration: CalibrationInfo | None) -> Self:
-        origin = self.origin.model_copy(update={"calibration": calibration})
-        return self.model_copy(update={**dict(decisions), "origin": origin})
-
-    def untaught_tasks(self) -> list[str]:
-        """Those that have an output, as ``task_names`` asked, although no training photo was labelled for them."""
-        lineage = list(self.origin.lineage())
-        if not all(origin.datasets for origin in lineage):
-            return []
-        taught = {task for origin in lineage for dataset in origin.datasets.values() for task in dataset.tasks}
-        return [task.name for task in self.tasks if task.name not in taught]
-
-    def network_config(self) -> dict[str, Any]:
-        """The network as a component of a bundle's config, which needs no file and no download."""
-        return {"_target_": f"monai_psscreen.networks.{self.network.name}", **self.network.arguments}
 
 
 def describe(network: Any, tasks: Tasks, **facts: Any) -> ModelInfo:
@@ -179,8 +81,8 @@ class StoredModel:
             )
         digest = sha256(self.weights_path)
         if self._interrupted(digest):
-            return _read_info(partial_path(self._description))
-        info = _read_info(self._description)
+            return read_info(partial_path(self._description))
+        info = read_info(self._description)
         if info.weights_sha256 != digest:
             raise InputError(f"{self.weights_path} is damaged, or is not the file that {self._description} describes.")
         return info
@@ -210,8 +112,19 @@ class StoredModel:
     def load_network(self) -> Any:
         """The network with its weights, on the CPU, in evaluation mode."""
         arguments = self.info.network.arguments | {"pretrained": False}
-        network = network_class(self.info.network.name)(**arguments)
-        network.load_state_dict(torch.load(self.weights_path, map_location="cpu", weights_only=True))
+        name, unfit = self.info.network.name, f"{self._description} does not fit"
+        try:
+            network = network_class(name)(**arguments)
+        except InputError:
+            raise
+        except (TypeError, ValueError, KeyError, IndexError, RuntimeError) as error:
+            raise InputError(
+                f"{unfit} a {name}: {error}. If a newer release wrote it, upgrade monai_psscreen."
+            ) from error
+        try:
+            network.load_state_dict(torch.load(self.weights_path, map_location="cpu", weights_only=True))
+        except (RuntimeError, TypeError, EOFError, pickle.UnpicklingError) as error:
+            raise InputError(f"{unfit} {self.weights_path}: {' '.join(str(error).split())[:300]}") from error
         return network.eval()
 
     def save(self, network: nn.Module, info: ModelInfo) -> None:
@@ -270,7 +183,7 @@ class StoredModel:
         """Whether a save was killed after it had replaced the weights and before it replaced their description."""
         pending = partial_path(self._description)
         try:
-            return pending.is_file() and _read_info(pending).weights_sha256 == digest
+            return pending.is_file() and read_info(pending).weights_sha256 == digest
         except InputError:
             return False
 
@@ -279,20 +192,3 @@ class StoredModel:
         # The first test spares hashing the weights when, as usual, nothing is pending.
         if pending.is_file() and self.weights_path.is_file() and self._interrupted(sha256(self.weights_path)):
             pending.replace(self._description)
-
-
-def _read_info(path: Path) -> ModelInfo:
-    try:
-        content = json.loads(path.read_bytes())
-        version = content["format_version"]
-        newer = version > FORMAT_VERSION
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"Cannot read {path}, which must lie beside the weights: {error}") from error
-    if newer:
-        raise InputError(
-            f"{path} has format_version {version}; this release reads {FORMAT_VERSION}. Upgrade monai_psscreen."
-        )
-    try:
-        return ModelInfo.model_validate(content)
-    except ValidationError as error:
-        raise InputError(f"{path} is not valid: {first_few(explain(error), separator='; ')}") from error

@@ -14,7 +14,7 @@ LAYERS = [
     {"workflows"},
     {"methods"},
     {"data"},
-    {"store"},
+    {"store", "model_info"},
     {"networks", "losses", "metrics", "transforms"},
     {"settings", "decisions", "structures", "tasks"},
     {"errors", "__version__", *(path.stem for path in PACKAGE.glob("_[a-z]*.py"))},

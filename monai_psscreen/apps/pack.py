@@ -7,7 +7,8 @@ folder, so runs, caches, photo names and patient identifiers cannot slip in.
 import json
 import re
 import shutil
-import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,11 @@ import yaml
 from monai.bundle import ConfigParser
 
 from monai_psscreen import __version__
-from monai_psscreen._files import atomic, copy_file, write_json, write_text, writing
+from monai_psscreen._files import copy_file, partial_path, write_json, write_text, writing
+from monai_psscreen._results import sole_writer, unused_path
 from monai_psscreen.apps.init import copy_bundle
 from monai_psscreen.errors import InputError
+from monai_psscreen.model_info import code_within
 from monai_psscreen.reports.model_card import write_model_card
 from monai_psscreen.store import ModelInfo, Origin, StoredModel
 from monai_psscreen.workflows.config import installed_configs, texts
@@ -44,7 +47,7 @@ def pack(
 
     with writing(output):
         output.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=output.parent) as scratch:
+        with sole_writer(output), _scratch(partial_path(output)) as scratch:
             folder = Path(scratch, output.name)
             _copy_template(folder, info.family)
             copy_file(model.weights_path, folder / "models" / "model.pt")
@@ -62,8 +65,11 @@ def pack(
                 write_text(
                     folder / "large_files.yml", yaml.safe_dump({"large_files": [entry | {"hash_type": "sha256"}]})
                 )
-            with atomic(archive) as partial:
-                Path(shutil.make_archive(f"{scratch}/archive", "zip", scratch, output.name)).replace(partial)
+            zipped = Path(shutil.make_archive(f"{scratch}/archive", "zip", scratch, output.name))
+            if archive.exists():
+                earlier = archive.replace(unused_path(archive.with_stem(f"{archive.stem}_earlier")))
+                print(f"There was a {archive.name} already. It is now {earlier}.")
+            zipped.replace(archive)
             if output.exists():
                 output.rmdir()
             folder.replace(output)
@@ -73,6 +79,16 @@ def pack(
         print("No evaluation of this model was found, so the model card has no test figures. Pass one with --metrics.")
     if is_large and not weights_url:
         print("The weights are over 25 MB. For the zoo, upload models/model.pt and put its address in large_files.yml.")
+
+
+@contextmanager
+def _scratch(folder: Path) -> Iterator[Path]:
+    """Under a fixed name, so that the next run clears what a killed one has left."""
+    shutil.rmtree(folder, ignore_errors=True)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _copy_template(folder: Path, family: str) -> None:
@@ -122,8 +138,14 @@ def _fit_configs(folder: Path, info: ModelInfo, wiring: dict[str, Any]) -> None:
     recipe = info.origin.settings | info.origin.method_options | {"image_size": info.image_size}
     recipe |= {key: value for key, value in info.network.arguments.items() if key in recipe}
     recipe.pop("held_out_sites", None)  # of the publisher's data, not of the next user's
+    if faults := list(code_within(recipe, "model.json: origin.settings")):
+        raise InputError("\n".join(faults))
+    plain = {*train["settings"], *(key for key, value in wiring.items() if isinstance(value, str | int | float))} & {
+        *train.get(),
+        *wiring,
+    }
     train.update(wiring)
-    train.update({key: value for key, value in recipe.items() if key in train and value != _LOCAL})
+    train.update({key: value for key, value in recipe.items() if key in plain and value != _LOCAL})
     if train.get("network#network") == "@network_def":  # the literal one has no pretrained weights and no text
         train["network#network"] = train["network_def"]
     if isinstance(weights := train.get("network#network#pretrained"), str) and not weights.startswith(("$", "@")):
@@ -167,7 +189,7 @@ def _fit_metadata(path: Path, info: ModelInfo, *, name: str, authors: str | None
         "numpy_version": installed.pop("numpy"),
         "required_packages_version": installed,
         "description": f"{content['task']}: {', '.join(task.name for task in info.tasks)}",
-        "data_source": ", ".join(info.origin.datasets or ["See docs/README.md"]),
+        "data_source": "Trained on: " + ", ".join(info.origin.datasets or ["See docs/README.md"]),
     }
     if authors:
         content |= {"authors": authors, "copyright": f"Copyright (c) {authors}"}

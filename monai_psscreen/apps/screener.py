@@ -17,12 +17,13 @@ from monai_psscreen.data.folder_dataset import PhotoResult, collate_readable, ex
 from monai_psscreen.engines import PhotoInferer
 from monai_psscreen.engines.runtimes import screening_network
 from monai_psscreen.errors import InputError, did_you_mean, first_few
+from monai_psscreen.metrics.shift import MIN_PHOTOS
 from monai_psscreen.reports.heatmaps import disease_outputs, on_original, task_maps
 from monai_psscreen.reports.predictions import Predictions, Referral
 from monai_psscreen.settings import CommonSettings, InferenceSettings
 from monai_psscreen.store import StoredModel
 from monai_psscreen.structures import regions
-from monai_psscreen.transforms.preparation import Region, prepare_photo
+from monai_psscreen.transforms.preparation import BoxChoice, prepare_photo
 from monai_psscreen.transforms.reading import PhotoSource
 from monai_psscreen.workflows.scoring import score_batch
 from monai_psscreen.workflows.screening import (
@@ -63,15 +64,20 @@ class Screener:
     def predict(self, photos: Photos, *, boxes: BoxSource | None = None, **options: Any) -> pd.DataFrame:
         """Return the table of ``predictions.csv``, with a row for each photo, readable or not.
 
+        Its ``attrs["summary"]`` is the content of ``summary.json``.
+
         Args:
             photos: a folder, a file, an RGB array (height, width, 3) or a Pillow image; or several of these.
                 In ``image``, an array or image is named by its position.
-            boxes: a folder of YOLO files or a table, as for bundle inference; or a :class:`Region` for each name.
+            boxes: ``"disc"``, YOLO files or a table, as for bundle inference; or a :class:`Region` for each name.
             options: inference's settings for reading them, such as ``box_class``.
         """
-        columns = self._screen(photos, boxes, _BOX_OPTIONS, options)[0].columns
+        predictions = self._screen(photos, boxes, _BOX_OPTIONS, options)[0]
+        columns = predictions.columns
         kinds = {name: "Int64" if name in self._model.tasks else "float64" for name in list(columns)[3:]}
-        return pd.DataFrame(columns).astype(kinds)
+        table = pd.DataFrame(columns).astype(kinds)
+        table.attrs["summary"] = predictions.summary(None)
+        return table
 
     def refer(self, photos: Photos, *, boxes: BoxSource | None = None, **options: Any) -> pd.DataFrame:
         """Return the table of ``patients.csv``.
@@ -89,7 +95,7 @@ class Screener:
         return pd.DataFrame(predictions.referrals(patients), columns=Referral._fields)
 
     def heatmaps(
-        self, photo: PhotoSource, *, method: Literal["attention", "gradcam"] = "attention", box: Region | None = None
+        self, photo: PhotoSource, *, method: Literal["attention", "gradcam"] = "attention", box: BoxChoice | None = None
     ) -> dict[str, np.ndarray]:
         """Return, for each task, a map from 0 to 1 with the height and width of the upright photo.
 
@@ -103,7 +109,7 @@ class Screener:
         maps = task_maps(method, scored.attention, pixels, list(outputs.values()), network=self._torch_network)
         return {name: on_original(values, scored.geometry) for name, values in zip(outputs, maps, strict=True)}
 
-    def masks(self, photo: PhotoSource, *, box: Region | None = None) -> dict[str, np.ndarray]:
+    def masks(self, photo: PhotoSource, *, box: BoxChoice | None = None) -> dict[str, np.ndarray]:
         """Return, for each structure of a GCNet model, which pixels of the upright photo show it."""
         if not self._model.structures:
             raise InputError("This model does not segment. Train one with the bundle of: psscreen init --model gcnet")
@@ -131,13 +137,16 @@ class Screener:
         results = []
         while batch := list(islice(examined, default_batch_size(self._device))):
             results += [replace(result, attention=None, mask=None) for result in self._score(batch)]
-        return Predictions(results, self._model, decisions), settings
+        predictions = Predictions(results, self._model, decisions)
+        if len(results) >= MIN_PHOTOS:  # a program that screens one by one would be told each time
+            predictions.trust.log()
+        return predictions, settings
 
     def _score(self, items: Sequence[tuple[PhotoResult, np.ndarray | None]]) -> list[PhotoResult]:
         batch, structures = collate_readable(items), self._model.structures
         return score_batch(batch, self._network, inferer=self._inferer, device=self._device, structures=structures)
 
-    def _score_one(self, photo: PhotoSource, box: Region | None) -> tuple[PhotoResult, np.ndarray]:
+    def _score_one(self, photo: PhotoSource, box: BoxChoice | None) -> tuple[PhotoResult, np.ndarray]:
         pixels, geometry = prepare_photo(photo, size=self._model.image_size, crop=self._model.crop, box=box)
         return self._score([(PhotoResult(name="", geometry=geometry), pixels)])[0], pixels
 

@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from monai_psscreen._distributed import rank, world_size
 from monai_psscreen._threads import cores, map_in_threads
-from monai_psscreen.data.cache import read_entry, write_entry
+from monai_psscreen.data.cache import CACHE_VERSION, read_entry, write_entry
 from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.structures import UNKNOWN_PIXEL
 from monai_psscreen.transforms.dictionary import to_tensor
@@ -57,7 +57,7 @@ class PhotoDataset(ThreadedDataset):
         super().__init__(data, transform)
         self._size = size
         self._crop = crop
-        settings = f"v{PREPARATION_VERSION}-{size[0]}x{size[1]}-{'cropped' if crop else 'whole'}"
+        settings = f"v{PREPARATION_VERSION}.{CACHE_VERSION}-{size[0]}x{size[1]}-{'cropped' if crop else 'whole'}"
         self._cache = None if cache_dir is None else Path(cache_dir) / settings
 
     def _transform(self, index: int) -> Any:

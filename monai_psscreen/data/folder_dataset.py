@@ -13,7 +13,7 @@ import torch
 
 from monai_psscreen.data.dataset import ThreadedDataset
 from monai_psscreen.store import StoredModel
-from monai_psscreen.transforms.preparation import Region, prepare_photo
+from monai_psscreen.transforms.preparation import BoxChoice, prepare_photo
 from monai_psscreen.transforms.quality import doubt
 from monai_psscreen.transforms.reading import PhotoError, PhotoSource
 
@@ -28,6 +28,7 @@ class PhotoResult:
     """What became of one file. With the status ``ok``, a message is a warning.
 
     Args:
+        sketch: of the network's features.
         mask: each pixel's structure, at the original's size.
         measurements: numbers by name, each of which is a column of the results. None where it is undefined.
     """
@@ -39,6 +40,7 @@ class PhotoResult:
     thumbnail: str = ""
     logits: Any = None
     attention: Any = None
+    sketch: list[float] | None = None
     geometry: Any = None
     mask: Any = None
     measurements: dict[str, float | None] = field(default_factory=dict)
@@ -63,7 +65,7 @@ def jpeg_uri(pixels: np.ndarray, *, quality: int = 75) -> str:
 
 
 def examine(
-    name: str, source: PhotoSource, model: StoredModel, boxes: Mapping[str, Region | None] | None = None
+    name: str, source: PhotoSource, model: StoredModel, boxes: Mapping[str, BoxChoice | None] | None = None
 ) -> tuple[PhotoResult, np.ndarray | None]:
     """Prepare a photo as the model was trained, and judge whether its scores can be trusted."""
     box = boxes.get(name) if boxes else None
@@ -99,9 +101,9 @@ class FolderDataset(ThreadedDataset):
         self._folder = Path(folder)
         self._model = model
         self._thumbnails = thumbnails
-        self._boxes: Mapping[str, Region | None] = {}
+        self._boxes: Mapping[str, BoxChoice | None] = {}
 
-    def narrowed(self, data: Sequence[str], boxes: Mapping[str, Region | None]) -> "FolderDataset":
+    def narrowed(self, data: Sequence[str], boxes: Mapping[str, BoxChoice | None]) -> "FolderDataset":
         """A copy with these files, each cropped to its box."""
         narrowed = copy.copy(self)
         narrowed.__dict__.update(data=data, _boxes=boxes)

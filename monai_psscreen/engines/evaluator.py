@@ -17,11 +17,12 @@ from monai_psscreen.decisions import Decisions
 from monai_psscreen.engines.inferer import PhotoInferer, place
 from monai_psscreen.engines.process import tune_for
 from monai_psscreen.errors import InputError
-from monai_psscreen.metrics.scores import Scores
+from monai_psscreen.metrics.shift import sketch
 from monai_psscreen.metrics.summary import format_summary, summarize
 from monai_psscreen.structures import overlaps, regions
 from monai_psscreen.tasks import Tasks
 from monai_psscreen.transforms.masks import mask_on_original
+from monai_psscreen.workflows.evaluation import score_records
 
 __all__ = ["ScreeningEvaluator"]
 
@@ -73,10 +74,11 @@ class ScreeningEvaluator(SupervisedEvaluator):
         self._fill_cache = fill_cache
         self._structures = list(structures)
         self._overlaps: dict[int, dict[str, tuple[float, float]]] = {}
-        self._batches: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._batches: list[tuple[torch.Tensor, ...]] = []
         self.add_event_handler(Events.STARTED, lambda: tune_for(device))
         self.add_event_handler(Events.ITERATION_COMPLETED, self._collect)
         self.add_event_handler(Events.EPOCH_COMPLETED, self._score)
+        self.add_event_handler(Events.COMPLETED, self._log)
         self._register_handlers(val_handlers or [])
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
@@ -88,15 +90,17 @@ class ScreeningEvaluator(SupervisedEvaluator):
         self.state.epoch = global_epoch
 
     def _iteration(self, engine: Any, batchdata: dict[str, Any]) -> dict[str, Any]:
-        if not self._structures:
-            return super()._iteration(engine, batchdata)
+        images = batchdata["image"].to(self.state.device, non_blocking=True)
         with self.mode(self.network):
-            images = batchdata["image"].to(self.state.device, non_blocking=True)
-            outputs = engine.inferer(images, engine.network.forward_outputs)
-        pairs = zip(batchdata["index"].tolist(), outputs["masks"], strict=True)
-        masked = [pair for pair in pairs if self._records[pair[0]].mask]
-        self._overlaps |= map_in_threads(lambda pair: (pair[0], self._overlap(*pair)), masked)
-        return {"pred": outputs["logits"]}
+            if hasattr(self.network, "forward_outputs"):
+                outputs = engine.inferer(images, self.network.forward_outputs)
+            else:
+                outputs = {"logits": engine.inferer(images, self.network)}
+        if self._structures:
+            pairs = zip(batchdata["index"].tolist(), outputs["masks"], strict=True)
+            masked = [pair for pair in pairs if self._records[pair[0]].mask]
+            self._overlaps |= map_in_threads(lambda pair: (pair[0], self._overlap(*pair)), masked)
+        return {"pred": outputs["logits"], "features": outputs.get("features", outputs["logits"][:, :0])}
 
     def _overlap(self, index: int, probabilities: torch.Tensor) -> dict[str, tuple[float, float]]:
         dataset, mask = cast(Any, self.data_loader).dataset, cast(Any, self._records[index].mask)
@@ -105,28 +109,21 @@ class ScreeningEvaluator(SupervisedEvaluator):
         return overlaps(predicted, mask.read(self._structures, geometry.original_size), self._structures)
 
     def _collect(self) -> None:
-        self._batches.append((self.state.batch["index"].clone(), self.state.output["pred"].float()))
+        self._batches.append(
+            (self.state.batch["index"].clone(), *(each.float() for each in self.state.output.values()))
+        )
 
     def _score(self) -> None:
         own = [torch.cat(column).cpu().numpy() for column in zip(*self._batches, strict=True)]
-        logits = np.full((len(self._records), self._tasks.num_outputs), np.nan)
-        for indices, values in from_all(own):
-            logits[indices] = values
+        indices, logits, features = map(np.concatenate, zip(*from_all(own), strict=True))
+        once_each = np.unique(indices, return_index=True)[1]  # the ranks' shares are padded to one length
+        logits, features = logits[once_each].astype(np.float64), features[once_each]
         if not np.isfinite(logits).all():
             raise InputError("The network's outputs are not finite. Try a lower learning_rate, or precision float32.")
+        self.state.sketches = sketch(features) if features.size else None
 
         records = self._records
-        columns = dict.fromkeys(column for record in records for column in record.subgroups)
-        scores = Scores.from_logits(
-            logits,
-            np.stack([self._tasks.encode(record.labels) for record in records]),
-            tasks=self._tasks,
-            decisions=self._decisions,
-            datasets=[record.dataset for record in records],
-            groups=self._groups,
-            patients=[record.unit[1] for record in records],
-            subgroups={column: [record.subgroups.get(column) for record in records] for column in columns},
-        )
+        scores = score_records(records, logits, tasks=self._tasks, decisions=self._decisions, groups=self._groups)
         if found := {index: values for part in from_all(self._overlaps) for index, values in part.items()}:
             for name in regions(self._structures):
                 scores.overlaps[name] = np.full((len(records), 2), np.nan)
@@ -135,5 +132,7 @@ class ScreeningEvaluator(SupervisedEvaluator):
         self.state.logits, self.state.scores = logits, scores
         self.state.metric_details = summarize(scores)
         self.state.metrics = {name: value for name, value in overall.items() if value is not None}
+
+    def _log(self) -> None:
         for line in format_summary(self.state.metric_details):
             logger.info("%s", line)

@@ -1,6 +1,7 @@
 """Scoring the files of a folder."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from ignite.engine import Events
 from monai.engines import SupervisedEvaluator
 
 from monai_psscreen._distributed import from_all, from_main, is_main, rank, world_size
+from monai_psscreen._results import sole_writer
 from monai_psscreen._threads import map_in_threads
 from monai_psscreen.data import FolderDataset, photo_loader
 from monai_psscreen.data.folder_dataset import PhotoResult, collate_readable
@@ -56,7 +58,10 @@ class FolderEvaluator(SupervisedEvaluator):
         self._register_handlers(val_handlers or [])
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
-        settings = self._settings
+        with sole_writer(self._settings.output_dir) if is_main() else nullcontext():
+            self._run(self._settings)
+
+    def _run(self, settings: InferenceSettings) -> None:
         self.state.job = job = from_main(open_screening(settings, self._dataset.data) if is_main() else None)
         self.network = screening_network(job.model, runtime=settings.runtime, device=settings.device)
         own = from_main(job.remaining() if is_main() else None)[rank() :: world_size()]
@@ -89,4 +94,4 @@ class FolderEvaluator(SupervisedEvaluator):
 
     def _write_mask(self, result: PhotoResult) -> None:
         job: ScreeningJob = self.state.job
-        write_mask(job.settings.output_dir / job.masks[result.name], result.mask, list(job.model.structures.values()))
+        write_mask(job.journal.staging / job.masks[result.name], result.mask, list(job.model.structures.values()))

@@ -20,6 +20,7 @@ __all__ = ["load_runtime"]
 logger = logging.getLogger(__name__)
 
 ONNX_FILES = {"onnx": "model.onnx", "onnx-int8": "model.int8.onnx"}
+FEATURES = "features"
 
 
 def import_onnx(name: str) -> Any:
@@ -48,7 +49,12 @@ def load_runtime(model: StoredModel, *, runtime: str = "torch", device: torch.de
     )
     if not path.is_file():
         raise InputError(f"{path} does not exist. {remedy}")
-    network = OnnxNetwork(path, torch.device(device if runtime == "onnx" else "cpu"))
+    try:
+        network = OnnxNetwork(path, torch.device(device if runtime == "onnx" else "cpu"))
+    except InputError:
+        raise
+    except Exception as error:  # protobuf and ONNX Runtime raise many unrelated types
+        raise InputError(f"{path} is damaged ({str(error).splitlines()[0]}). {remedy}") from error
     if network.session.get_modelmeta().custom_metadata_map.get("weights_sha256") != digest:
         raise InputError(f"{path} was exported from other weights than the bundle's. {remedy}")
     return network
@@ -70,7 +76,11 @@ class OnnxNetwork(nn.Module):
         providers: list[Any] = ["CPUExecutionProvider"]
         if device.type == "cuda" and "CUDAExecutionProvider" in runtime.get_available_providers():
             providers.insert(0, ("CUDAExecutionProvider", {"device_id": device.index or 0}))
-        self.session = runtime.InferenceSession(path, options, providers=providers)
+        onnx = import_onnx("onnx")
+        model = onnx.load(path, load_external_data=False)
+        if any(FEATURES in node.output for node in model.graph.node):
+            model.graph.output.append(onnx.ValueInfoProto(name=FEATURES))
+        self.session = runtime.InferenceSession(model.SerializeToString(), options, providers=providers)
         logger.info("Running %s with %s.", path.name, self.session.get_providers()[0])
 
     def forward_outputs(self, image: torch.Tensor) -> dict[str, torch.Tensor]:

@@ -20,6 +20,7 @@ from monai_psscreen.engines.inferer import PhotoInferer, place
 from monai_psscreen.engines.process import tune_for
 from monai_psscreen.errors import InputError
 from monai_psscreen.methods import Method
+from monai_psscreen.networks.base import ScreeningNetwork
 from monai_psscreen.transforms.slots import PerPhotod, refuse_per_photo_transforms, refuse_photo_transforms
 
 __all__ = ["DualStreamTrainer", "TrainerEvents"]
@@ -148,6 +149,8 @@ class DualStreamTrainer(SupervisedTrainer):
         self.fire_event(IterationEvents.BACKWARD_COMPLETED)
         self.grad_scaler.step(self.optimizer)
         self.grad_scaler.update()
+        if isinstance(self.network, ScreeningNetwork):
+            self.network.restore_held()
         self.fire_event(IterationEvents.MODEL_COMPLETED)
         return self.state.output
 

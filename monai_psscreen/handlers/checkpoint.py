@@ -10,8 +10,10 @@ from ignite.engine import Engine, Events
 from monai_psscreen._distributed import from_main, is_main
 from monai_psscreen._files import atomic
 from monai_psscreen.errors import InputError
+from monai_psscreen.handlers.reference import add_reference
 from monai_psscreen.metrics.calibration import fit_decisions
-from monai_psscreen.store import CalibrationInfo, ModelInfo, StoredModel, serialize
+from monai_psscreen.model_info import CalibrationInfo
+from monai_psscreen.store import ModelInfo, StoredModel, serialize
 from monai_psscreen.workflows import RunRecord
 
 __all__ = ["CheckpointHandler"]
@@ -123,10 +125,13 @@ class CheckpointHandler:
         with atomic(self._record.folder / "state.pt") as partial:
             partial.write_bytes(serialize(state))
 
-    def _conclude(self) -> None:
-        if not self._holds_this_run(StoredModel(self._settings.bundle_root)):
+    def _conclude(self, engine: Engine) -> None:
+        model = StoredModel(self._settings.bundle_root)
+        if not self._holds_this_run(model):
             logger.warning("Done, but models/ holds another model: it was put there after this run's best epoch.")
         elif self._best is not None:
+            if model.info.reference is None:
+                add_reference(model, self._record.data, engine)
             score = "undefined" if self._best["mF"] is None else f"{self._best['mF']:.4f}"
             folder = self._settings.bundle_root / "models"
             logger.info("Done. %s holds the model of epoch %d (validation mF %s).", folder, self._best["epoch"], score)

@@ -3,18 +3,20 @@
 import json
 import logging
 from collections import defaultdict
+from contextlib import ExitStack
 from typing import Any
 
 from ignite.engine import Engine, Events
 
 from monai_psscreen._distributed import from_main, is_main
 from monai_psscreen._files import write_json, write_text, writing
+from monai_psscreen._results import sole_writer
 from monai_psscreen._spreadsheet import as_path, write_csv
 from monai_psscreen.data import PhotoDataset
 from monai_psscreen.engines import TrainerEvents
 from monai_psscreen.metrics.summary import summary_rows
 from monai_psscreen.workflows import RunRecord
-from monai_psscreen.workflows.runs import FINGERPRINTS, SETTINGS, WIRING
+from monai_psscreen.workflows.runs import FINGERPRINTS, SETTINGS, WIRING, read_summary
 from monai_psscreen.workflows.training import require_started
 
 __all__ = ["RunFolderHandler", "TrainingLogHandler"]
@@ -34,6 +36,7 @@ class RunFolderHandler:
         self._record = plan
         self._datasets = datasets
         self._log: logging.Handler | None = None
+        self._open = ExitStack()
 
     def attach(self, engine: Engine) -> None:
         engine.add_event_handler(Events.STARTED, self._start)
@@ -42,9 +45,11 @@ class RunFolderHandler:
     def _start(self, engine: Any) -> None:
         folder, data = self._record.folder, self._record.data
         require_started(engine.network, data)
+        if is_main():
+            self._open.enter_context(sole_writer(data.settings.bundle_root / "models"))
         summary = self._record.summary(engine)
         begun = (folder / SETTINGS).is_file() and is_main()
-        if earlier := from_main(json.loads((folder / SETTINGS).read_bytes()) if begun else None):
+        if earlier := from_main(read_summary(folder) if begun else None):
             self._record.require_same(earlier, summary)
         for dataset in self._datasets:
             dataset.fill_cache()
@@ -57,8 +62,8 @@ class RunFolderHandler:
         write_text(folder / WIRING, json.dumps(self._record.wiring(), indent=4, default=repr))
         write_json(folder / SETTINGS, summary)
         self._open_log()
-        if not engine.has_event_handler(self._close_log, Events.COMPLETED):  # added now, so that it comes last
-            engine.add_event_handler(Events.COMPLETED, self._close_log)
+        if not engine.has_event_handler(self._close, Events.COMPLETED):  # added now, so that it comes last
+            engine.add_event_handler(Events.COMPLETED, self._close)
         logger.info("Run %s on %s. Outputs: %s.", folder, engine.state.device, ", ".join(data.tasks))
         logger.info("Settings: %s", json.dumps(summary["settings"]))
         logger.info("Built: %s", json.dumps(summary["built"]))
@@ -71,7 +76,8 @@ class RunFolderHandler:
         self._log.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
         logging.getLogger("monai_psscreen").addHandler(self._log)
 
-    def _close_log(self) -> None:
+    def _close(self) -> None:
+        self._open.close()
         if self._log is not None:
             logging.getLogger("monai_psscreen").removeHandler(self._log)
             self._log.close()
@@ -80,7 +86,7 @@ class RunFolderHandler:
     def _fail(self, _: Engine, error: BaseException) -> None:
         if self._log is not None:
             self._log.handle(logging.makeLogRecord({"msg": f"Stopped: {error!r}", "levelname": "ERROR"}))
-        self._close_log()
+        self._close()
         raise error  # ignite drops an exception that has a handler
 
 

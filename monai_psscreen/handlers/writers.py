@@ -1,7 +1,9 @@
 """Writing the results of an evaluation or a screening run, on the first rank."""
 
 import logging
+import shutil
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ from ignite.engine import Engine, Events
 
 from monai_psscreen._distributed import is_main
 from monai_psscreen._files import write_json
+from monai_psscreen._results import publish, sole_writer
 from monai_psscreen._spreadsheet import write_columns, write_csv
 from monai_psscreen.data.folder_dataset import OK
 from monai_psscreen.errors import InputError, first_few
@@ -17,23 +20,31 @@ from monai_psscreen.metrics.summary import nest, sample_sizes
 from monai_psscreen.reports.predictions import Predictions, Referral
 from monai_psscreen.reports.scores_table import SCORES, write_scores
 from monai_psscreen.reports.screening_page import ScreeningPage
+from monai_psscreen.transforms.masks import is_predicted_mask
 from monai_psscreen.workflows import Evaluation
-from monai_psscreen.workflows.screening import PATIENTS, PREDICTIONS, REPORT, ScreeningJob, photos_without_patient
+from monai_psscreen.workflows.screening import (
+    MASKS,
+    PATIENTS,
+    PREDICTIONS,
+    REPORT,
+    SUMMARY,
+    ScreeningJob,
+    photos_without_patient,
+)
 
 __all__ = ["EvaluationWriter", "ScreeningWriter"]
 
 logger = logging.getLogger(__name__)
 
-_OWN_PAGE = 'content="monai_psscreen'
 
-
-def _remove_outdated(path: Path, mark: str) -> None:
+def _ours(folder: Path, marks: Mapping[str, str]) -> list[str]:
     """An earlier run's file would pass for this run's. A user's file of the same name lacks the mark, and stays."""
-    if path.is_file():
-        with path.open("rb") as file:
-            ours = mark.encode() in file.read(200)
-        if ours:
-            path.unlink()
+
+    def has_mark(name: str) -> bool:
+        with (folder / name).open("rb") as file:
+            return marks[name].encode() in file.read(1000)
+
+    return [name for name in marks if (folder / name).is_file() and has_mark(name)]
 
 
 class EvaluationWriter:
@@ -48,7 +59,13 @@ class EvaluationWriter:
 
     def attach(self, engine: Engine) -> None:
         if is_main():
+            engine.add_event_handler(Events.EPOCH_COMPLETED, self._judge)  # so that it stands above the figures
             engine.add_event_handler(Events.COMPLETED, self._write)
+
+    def _judge(self, engine: Any) -> None:
+        engine.state.trust = self._evaluation.trust(engine.state.scores, engine.state.sketches)
+        for dataset, trust in engine.state.trust.items():
+            trust.log(f"{dataset}: ")
 
     def _write(self, engine: Any) -> None:
         evaluation, settings, scores = self._evaluation, self._evaluation.settings, engine.state.scores
@@ -67,11 +84,19 @@ class EvaluationWriter:
             }
             for dataset, rows in scores.by_dataset().items()
         }
-        sizes = sample_sizes(scores) | {(*key, "n"): size for key, size in metrics.sizes().items()}
+        rests_on = metrics.counts()
+        sizes = sample_sizes(scores) | {
+            (*key, name): count for key, row in rests_on.items() for name, count in row.items()
+        }
+        trust = engine.state.trust
         content = nest(sizes | {key: estimate.value for key, estimate in estimates.items()})
         content |= {
             "intervals": nest({key: estimate.interval for key, estimate in estimates.items()}),
             "counts": counts,
+            **{
+                key: {name: each.as_json()[key] for name, each in trust.items()}
+                for key in ("site_shift", "positive_rate", "warnings")
+            },
             "left_out": evaluation.collection.left_out,
             "not_scored": evaluation.unscored,
             "split": settings.split,
@@ -81,14 +106,27 @@ class EvaluationWriter:
             "weights_sha256": evaluation.model.info.weights_sha256,
             "decisions": evaluation.decisions.model_dump(),
         }
-        write_scores(settings.output_dir / SCORES, scores, [record.name for record in evaluation.records])
-        write_json(settings.output_dir / "metrics.json", content)
-        if settings.report:
-            from monai_psscreen.reports.evaluation_page import write_evaluation_page  # loads Matplotlib
+        for (kind, *names), row in rests_on.items():
+            if kind == "screening" and row["left_out"]:
+                logger.warning(
+                    "%s leaves out %d photo(s) whose grades do not settle it.", " / ".join(names), row["left_out"]
+                )
+        staging = settings.output_dir / "evaluation.partial"
+        with sole_writer(settings.output_dir, wait=True):
+            try:
+                write_scores(staging / SCORES, scores, [record.name for record in evaluation.records])
+                write_json(staging / "metrics.json", content)
+                if settings.report:
+                    from monai_psscreen.reports.evaluation_page import write_evaluation_page  # loads Matplotlib
 
-            write_evaluation_page(settings.output_dir / REPORT, evaluation, metrics, estimates, counts)
-        else:
-            _remove_outdated(settings.output_dir / REPORT, _OWN_PAGE)
+                    write_evaluation_page(staging / REPORT, evaluation, metrics, estimates, counts, trust)
+                publish(
+                    staging,
+                    settings.output_dir,
+                    outdated=_ours(settings.output_dir, {REPORT: "<title>Evaluation report"}),
+                )
+            finally:
+                shutil.rmtree(staging, ignore_errors=True)
         logger.info("Wrote the results to %s.", settings.output_dir)
 
 
@@ -114,20 +152,23 @@ class ScreeningWriter:
                 f"{folder} has no rows for {first_few(lost)}. All ranks must write to the same shared folder."
             )
         predictions = Predictions([results[name] for name in job.names], job.model, job.decisions, masks=job.masks)
-        write_columns(folder / PREDICTIONS, predictions.columns)
-
-        notes = []
-        referrals = None
-        if job.patients is None:
-            _remove_outdated(folder / PATIENTS, ",".join(Referral._fields))
-        else:
+        predictions.trust.log()
+        staging, notes, referrals = job.journal.staging, list(predictions.trust.warnings), None
+        for name in (PATIENTS, REPORT):  # of an interrupted run with other settings
+            (staging / name).unlink(missing_ok=True)
+        write_columns(staging / PREDICTIONS, predictions.columns)
+        if job.patients is not None:
             referrals = predictions.referrals(job.patients)
-            write_csv(folder / PATIENTS, Referral._fields, referrals)
+            write_csv(staging / PATIENTS, Referral._fields, referrals)
             notes += photos_without_patient(job.settings, job.names, job.patients)
+        write_json(staging / SUMMARY, predictions.summary(referrals))
         if job.settings.report:
-            ScreeningPage(job, predictions).write(folder / REPORT, referrals, notes)
-        else:
-            _remove_outdated(folder / REPORT, _OWN_PAGE)
+            ScreeningPage(job, predictions).write(staging / REPORT, referrals, notes)
+        outdated = _ours(folder, {PATIENTS: ",".join(Referral._fields), REPORT: "<title>Screening report"})
+        outdated += [
+            str(path.relative_to(folder)) for path in (folder / MASKS).rglob("*.png") if is_predicted_mask(path)
+        ]
+        publish(staging, folder, outdated=outdated)
         job.journal.discard()
 
         tally = Counter((result.status == OK, bool(result.message)) for result in predictions.results)

@@ -21,7 +21,9 @@ class ClinicalMetrics:
 
     Attributes:
         accuracy: whether to add GCNet's metrics: accuracy, precision and recall.
-        binary: each task from its referable grade on, and the referral of patients.
+        cuts: the task and the grade from which each row counts a photo as positive. A task's own name stands for its
+            referable grade, and a name such as ``diabetic_retinopathy>=1`` for another.
+        binary: each of those rows, and the referral of patients.
         subgroups: the rows of each value of each column.
     """
 
@@ -37,9 +39,12 @@ class ClinicalMetrics:
         self.accuracy = accuracy
         self.scores = scores
         self.prevalence = prevalence
-        self.binary = {
-            name: task.from_grade(decisions.referable_grade(tasks[name])) for name, task in scores.tasks.items()
+        self.cuts = {
+            cut_name(name, grade, decisions.referable_grade(tasks[name])): (name, grade)
+            for name, task in scores.tasks.items()
+            for grade in _informative_grades(task, decisions.referable_grade(tasks[name]))
         }
+        self.binary = {cut: scores.tasks[name].from_grade(grade) for cut, (name, grade) in self.cuts.items()}
         self.binary[REFERRAL] = referral_scores(scores, tasks, decisions)
         subgroups = {column: _rows_by_value(values) for column, values in scores.subgroups.items()}
         self.subgroups = {column: rows for column, rows in subgroups.items() if len(rows) <= MAX_SUBGROUPS}
@@ -64,16 +69,25 @@ class ClinicalMetrics:
                     estimates[*key, metric] = Estimate(value, (bound, 1.0) if value else (0.0, 1 - bound))
         return estimates
 
-    def sizes(self) -> dict[Key, int]:
-        """How many photos, or patients for referral, stand behind each row of figures."""
-        return {key: len(rows) for key, _, rows in self._cells()}
+    def counts(self) -> dict[Key, dict[str, int]]:
+        """What each row of figures rests on: photos, or patients for referral.
+
+        ``left_out`` have a coarse grade that lies on both sides of the cut-off.
+        """
+        counts = {}
+        for key, binary, rows in self._cells():
+            negatives, positives = binary.possible[binary.exact].sum(0).tolist()
+            used = positives + negatives
+            counts[key] = {"n": used, "positives": positives, "negatives": negatives, "left_out": len(rows) - used}
+        return counts
 
     def _cells(self) -> Iterator[tuple[Key, TaskScores, np.ndarray]]:
         for prefix, part in self._parts.items():
             for dataset, everyone in self.scores.by_dataset().items():
                 rows = np.intersect1d(part, everyone)
                 for name, binary in self.binary.items():
-                    if len(known := rows[self.scores.tasks.get(name, binary).known[rows]]):
+                    labels = self.scores.tasks[self.cuts[name][0]] if name in self.cuts else binary
+                    if len(known := rows[labels.known[rows]]):
                         yield (*prefix, "screening", dataset, name), binary.take(known), known
 
     def _statistics(self, weights: np.ndarray) -> Statistics:
@@ -88,6 +102,17 @@ class ClinicalMetrics:
                 for metric, values in classification_metrics(task.take(rows), weights[:, rows]).items():
                     statistics[*key[:-3], "datasets", *key[-2:], metric] = values
         return statistics
+
+
+def cut_name(task: str, grade: int, referable: int) -> str:
+    return task if grade == referable else f"{task}>={grade}"
+
+
+def _informative_grades(task: TaskScores, referable: int) -> list[int]:
+    """The referable grade; 1, for any disease; and those that settle a coarse grade which the first does not."""
+    unsettled = task.known & ~task.from_grade(referable).exact
+    others = [grade for grade in range(2, task.possible.shape[1]) if task.from_grade(grade).exact[unsettled].any()]
+    return list(dict.fromkeys([referable, 1, *others]))
 
 
 def _rows_by_value(values: np.ndarray) -> dict[str, np.ndarray]:

@@ -63,15 +63,19 @@ def auc(binary: TaskScores, weights: np.ndarray) -> np.ndarray:
 
 
 def screening_metrics(binary: TaskScores, weights: np.ndarray, prevalence: float | None) -> dict[str, np.ndarray]:
-    """Sensitivity, specificity and predictive values, in the sample and at a stated prevalence."""
+    """Sensitivity, specificity and predictive values, in the sample and at a stated prevalence.
+
+    With one class, a predictive value would be 0 or 1 whatever the model did, so it is undefined.
+    """
     true_negative, false_positive, false_negative, true_positive = confusion(binary, weights).reshape(-1, 4).T
     sensitivity = ratio(true_positive, true_positive + false_negative)
     specificity = ratio(true_negative, true_negative + false_positive)
+    both_classes = np.where(np.isfinite(sensitivity + specificity), 1, np.nan)
     metrics = {
         "sensitivity": sensitivity,
         "specificity": specificity,
-        "PPV": ratio(true_positive, true_positive + false_positive),
-        "NPV": ratio(true_negative, true_negative + false_negative),
+        "PPV": ratio(true_positive, true_positive + false_positive) * both_classes,
+        "NPV": ratio(true_negative, true_negative + false_negative) * both_classes,
     }
     if prevalence is not None:
         found, cleared = prevalence * sensitivity, (1 - prevalence) * specificity

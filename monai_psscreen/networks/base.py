@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 from torch import nn
@@ -48,23 +48,51 @@ class ScreeningNetwork(nn.Module):
             grown[key][tuple(slice(length) for length in value.shape)] = value
         return network
 
+    def output_weights(self) -> list[nn.Parameter]:
+        """The weights that have a row for each output, which no other output depends on."""
+        last = self.classifier[-1] if isinstance(self.classifier, nn.Sequential) else self.classifier
+        return list(cast(nn.Module, last).parameters())
+
+    def hold_outputs(self, outputs: list[int]) -> None:
+        """Let training change only the other outputs' own rows, so that these say exactly what they did."""
+        own = self.output_weights()
+        self.requires_grad_(False)
+        self._held = [(weight.requires_grad_(), outputs, weight.detach()[outputs]) for weight in own]
+        self.train(self.training)
+
+    @torch.no_grad()
+    def restore_held(self) -> None:
+        """Call this after each step. Masking the gradient would not do, as weight decay also moves a row."""
+        for weight, outputs, values in getattr(self, "_held", ()):
+            weight[outputs] = values.to(weight.device)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for norm in self.modules() if hasattr(self, "_held") else ():
+            if isinstance(norm, nn.BatchNorm1d | nn.BatchNorm2d):
+                norm.eval()
+        return self
+
     def classify(self, feature_map: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Return the logits, and where each output looked (batch, outputs, height, width)."""
         raise NotImplementedError
 
     def forward_with_attention(self, image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        return self.classify(self.backbone(image))  # type: ignore[operator]
+        outputs = self.forward_outputs(image)
+        return outputs["logits"], outputs["attention"]
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
-        return self.forward_with_attention(image)[0]
+        return self.forward_outputs(image)["logits"]
 
     def forward_outputs(self, image: torch.Tensor) -> dict[str, torch.Tensor]:
-        """All that screening uses and an exported file gives: ``logits``, and ``attention`` or ``masks``.
+        """All that screening uses: ``logits``, ``attention`` or ``masks``, and ``features``.
 
+        The features describe the whole photo (batch, width), and show when a site is unlike those of training.
         Any further output with one number for each photo becomes a column of ``predictions.csv``.
         """
-        logits, attention = self.forward_with_attention(image)
-        return {"logits": logits, "attention": attention}
+        feature_map = self.backbone(image)  # type: ignore[operator]
+        logits, attention = self.classify(feature_map)
+        return {"logits": logits, "attention": attention, "features": feature_map.mean((2, 3))}
 
     def cut_at_last_map(self, image: torch.Tensor) -> tuple[torch.Tensor, Callable[[torch.Tensor], torch.Tensor]]:
         """The backbone's last map, and the function from it to the logits."""

@@ -85,6 +85,9 @@ class PerTaskNet(ScreeningNetwork):
     def with_tasks(self, tasks: Tasks, *, embed: Embedder, pretrained: bool | str | Path = False) -> Self:
         return self._grown(self.state_dict(), self.output_arguments(tasks) | {"pretrained": pretrained})
 
+    def hold_outputs(self, outputs: list[int]) -> None:
+        """A task's network sees only the photos that are labelled for it, so there is nothing to hold."""
+
     def forward_task(self, image: torch.Tensor, task: int) -> torch.Tensor:
         """The logits of one task's network alone."""
         return _pooled(self.classifiers[task](self.backbone.members[task](image)), 1.0)[0]

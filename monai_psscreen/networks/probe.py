@@ -53,9 +53,13 @@ class ProbeNet(ScreeningNetwork):
         feature_map, token = self.backbone.forward_with_token(image)
         return self.classifier(feature_map, token)
 
-    def forward_with_attention(self, image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def forward_outputs(self, image: torch.Tensor) -> dict[str, torch.Tensor]:
         feature_map, token = self.backbone.forward_with_token(image)
-        return self.classifier(feature_map, token), self.classifier.class_maps(feature_map)
+        return {
+            "logits": self.classifier(feature_map, token),
+            "attention": self.classifier.class_maps(feature_map),
+            "features": feature_map.mean((2, 3)),
+        }
 
     def cut_at_last_map(self, image: torch.Tensor) -> tuple[torch.Tensor, Callable[[torch.Tensor], torch.Tensor]]:
         feature_map, token = self.backbone.forward_with_token(image)

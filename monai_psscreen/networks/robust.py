@@ -60,10 +60,14 @@ class RobustNet(PSScreenNet):
         features = self.decoupling(feature_map)[0]
         return features, self._branches(features, feature_map, token)
 
-    def forward_with_attention(self, image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def forward_outputs(self, image: torch.Tensor) -> dict[str, torch.Tensor]:
         feature_map, token = self.backbone.forward_with_token(image)
         features, attention = self.decoupling(feature_map)
-        return self._branches(features, feature_map, token).mean(0), attention
+        logits = self._branches(features, feature_map, token).mean(0)
+        return {"logits": logits, "attention": attention, "features": feature_map.mean((2, 3))}
+
+    def output_weights(self) -> list[nn.Parameter]:
+        return [*super().output_weights(), *self.whole.parameters(), self.offsets]
 
     def _branches(self, features: torch.Tensor, feature_map: torch.Tensor, token: torch.Tensor) -> torch.Tensor:
         scores = torch.stack([self.forward_head(features), self.whole(feature_map, token).float()])

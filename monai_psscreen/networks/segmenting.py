@@ -37,8 +37,10 @@ class SegmentingNetwork(ScreeningNetwork):
         return self.forward_all(image)["logits"]
 
     def forward_outputs(self, image: torch.Tensor) -> dict[str, torch.Tensor]:
-        outputs = self.forward_all(image)
-        return {"logits": outputs["logits"], "masks": outputs["segmentation"].float().softmax(1)}
+        maps = self.backbone(image)
+        outputs = self.decode(maps, list(image.shape[2:]))
+        masks = outputs["segmentation"].float().softmax(1)
+        return {"logits": outputs["logits"], "masks": masks, "features": maps[3].mean((2, 3))}
 
     def forward_with_attention(self, image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Released programs get the masks this way. Use ``forward_outputs``."""

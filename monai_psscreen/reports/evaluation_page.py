@@ -9,13 +9,13 @@ import numpy as np
 from monai_psscreen.data.folder_dataset import jpeg_uri
 from monai_psscreen.metrics.bootstrap import Estimate
 from monai_psscreen.metrics.clinical import MAX_SUBGROUPS, ClinicalMetrics
-from monai_psscreen.metrics.referral import REFERRAL
 from monai_psscreen.metrics.summary import MASKS, Key, sample_sizes
 from monai_psscreen.reports.figures import task_figure
 from monai_psscreen.reports.pages import describe_thresholds, write_page
 from monai_psscreen.reports.scores_table import label_text
 from monai_psscreen.transforms.preparation import prepare_photo
 from monai_psscreen.workflows import Evaluation
+from monai_psscreen.workflows.trust import Trust
 
 
 def write_evaluation_page(
@@ -24,8 +24,13 @@ def write_evaluation_page(
     metrics: ClinicalMetrics,
     estimates: Mapping[Key, Estimate],
     counts: Mapping[str, Mapping[str, int | None]],
+    trust: Mapping[str, Trust],
 ) -> None:
-    scores, sizes, masks = metrics.scores, metrics.sizes(), sample_sizes(metrics.scores)
+    scores, sizes, masks = (
+        metrics.scores,
+        {key: row["n"] for key, row in metrics.counts().items()},
+        sample_sizes(metrics.scores),
+    )
     datasets = [
         {
             "name": dataset,
@@ -55,7 +60,8 @@ def write_evaluation_page(
         "evaluation.html",
         model=evaluation.model.info,
         settings=evaluation.settings,
-        notes=_notes(evaluation, metrics),
+        notes=[f"{name}: {warning}" for name, each in trust.items() for warning in each.warnings]
+        + _notes(evaluation, metrics),
         estimates=estimates,
         sizes=sizes,
         groups=dict.fromkeys(dataset["group"] for dataset in datasets),
@@ -89,7 +95,7 @@ def _notes(evaluation: Evaluation, metrics: ClinicalMetrics) -> list[str]:
 
 def _task(evaluation: Evaluation, metrics: ClinicalMetrics, name: str, rows: np.ndarray) -> dict[str, Any]:
     binary = metrics.binary[name].take(rows)
-    if name == REFERRAL:  # its score is a margin, not a probability
+    if name not in metrics.scores.tasks:  # a margin or a further cut-off
         return {"name": name, "title": name, "figure": task_figure(binary, binary, reliability=False), "mistakes": []}
     task, definition = metrics.scores.tasks[name].take(rows), evaluation.model.tasks[name]
     wrong = np.flatnonzero(~task.possible[np.arange(len(rows)), task.decisions])

@@ -1,9 +1,10 @@
 """The results of screening, per photo and per patient."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,8 +14,11 @@ from monai_psscreen.decisions import Decisions
 from monai_psscreen.store import StoredModel
 from monai_psscreen.structures import CUP_TO_DISC, has_cup_and_disc
 from monai_psscreen.tasks import NORMAL, Task
+from monai_psscreen.workflows.trust import judge
 
 REFER, NO_REFERRAL, RETAKE = "refer", "no referral", "retake"
+# A rare or severe disease looks unusual too. So this warning cannot clear a patient, but lets a finding refer.
+OUTLYING = "unlike both the training photos and the others here"
 
 
 class Referral(NamedTuple):
@@ -60,6 +64,36 @@ class Predictions:
         self.classes = {name: decisions.decide(task, self.probabilities[name]) for name, task in tasks.items()}
         self.margins = decisions.margins(tasks, self.probabilities)
 
+        scored = [index for index, result in enumerate(results) if result.status == OK]
+        described = [result for result in results if result.sketch]
+        sketches = np.array([result.sketch for result in described]) if described else None
+        self.trust = judge(model, decisions, {name: each[scored] for name, each in self.classes.items()}, sketches)
+        if model.info.reference and sketches is not None:
+            for result in compress(described, model.info.reference.outliers(sketches)):
+                result.warn(OUTLYING)
+
+    @cached_property
+    def referable(self) -> np.ndarray:
+        """Which photos have a finding that refers."""
+        past = np.max(list(self.margins.values()), axis=0) > self.decisions.referral_margin
+        return past & np.array([result.status == OK for result in self.results], bool)
+
+    def summary(self, referrals: Sequence[Referral] | None) -> dict[str, Any]:
+        """The content of ``summary.json``. ``referred`` is a share of the patients or, without any, of the photos."""
+        scored = sum(result.status == OK for result in self.results)
+        patients = Counter(referral.decision for referral in referrals or ())
+        referred, everyone = (patients[REFER], patients.total()) if referrals else (int(self.referable.sum()), scored)
+        return self.trust.as_json() | {
+            "referred": round(referred / everyone, 4) if everyone else None,
+            "photos": {
+                "scored": scored,
+                "not_scored": len(self.results) - scored,
+                "with_warning": sum(result.status == OK and bool(result.message) for result in self.results),
+                "referable": int(self.referable.sum()),
+            },
+            "patients": None if referrals is None else {each: patients[each] for each in (REFER, RETAKE, NO_REFERRAL)},
+        }
+
     @cached_property
     def columns(self) -> dict[str, Sequence[object]]:
         """The columns of ``predictions.csv``."""
@@ -104,7 +138,11 @@ class Predictions:
             for name in names:
                 if name not in rows:
                     doubts.append(f"{as_path(name)}: missing from the folder")
-                elif (result := self.results[rows[name]]).message:
+                elif (result := self.results[rows[name]]).message == OUTLYING and (
+                    found := self._referable(rows[name])
+                ):
+                    findings.append(f"{as_path(name)}: {', '.join(found)} ({OUTLYING})")
+                elif result.message:
                     found = self._referable(rows[name]) if result.status == OK and result.message != "blank" else []
                     doubts.append(
                         f"{as_path(name)}: {result.message}" + (f", may show {', '.join(found)}" if found else "")

@@ -136,7 +136,7 @@ class ScreeningPage:
     def _outlines(self, name: str, picture: np.ndarray, size: tuple[int, int]) -> tuple[str, str]:
         structures = self.job.model.structures
         values = {value: structure for structure, value in structures.items()}
-        classes = read_mask(self.job.settings.output_dir / self.job.masks[name], values, list(structures), size=size)
+        classes = read_mask(self.job.journal.staging / self.job.masks[name], values, list(structures), size=size)
         small = cv2.resize(classes, picture.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
         legend = ", ".join(f"{part} in {colour}" for part, colour in zip(outlined(structures), cycle(OUTLINE_COLOURS)))
         return legend, jpeg_uri(outline(picture, small, structures))

@@ -1,7 +1,8 @@
 """The one preparation of a photo: crop to the field of view, pad, resize."""
 
 from dataclasses import dataclass
-from typing import Final, Literal, NamedTuple
+from functools import cache
+from typing import Any, Final, Literal, NamedTuple
 
 import cv2
 import numpy as np
@@ -16,6 +17,7 @@ PREPARATION_VERSION = 1
 
 _BLACK = 4
 _WHITE = 235
+_DISC_BOX = 0.3  # of the eye's width; about two disc diameters
 
 
 class Box(NamedTuple):
@@ -59,10 +61,12 @@ class Geometry:
     Args:
         original_size: height and width of the original.
         window: left, top, width and height of what the prepared photo shows. Padding may reach past the original.
+        unsure: whether the window is around an optic disc that the finder was not sure of.
     """
 
     original_size: tuple[int, int]
     window: tuple[float, float, float, float]
+    unsure: bool = False
 
     def to_original(self, values: np.ndarray, *, size: tuple[int, int] | None = None) -> np.ndarray:
         """Lay a map of the prepared photo, at any resolution, over the original. Outside the window it is 0.
@@ -90,7 +94,7 @@ class PreparedPhoto(NamedTuple):
 
 
 def prepare_photo(
-    source: PhotoSource, *, size: int | tuple[int, int], crop: bool = True, box: Region | None = None
+    source: PhotoSource, *, size: int | tuple[int, int], crop: bool = True, box: BoxChoice | None = None
 ) -> PreparedPhoto:
     """Read a photo, crop it to the field of view, pad it with black to the shape of ``size``, and resize it.
 
@@ -98,7 +102,7 @@ def prepare_photo(
         source: a file, a Pillow image or an array.
         size: the side, or height and width.
         crop: false keeps the whole photo.
-        box: crop to this instead.
+        box: crop to this instead; or, given ``"disc"``, to a square around the optic disc.
 
     Raises:
         PhotoError: if the photo cannot be read.
@@ -107,9 +111,12 @@ def prepare_photo(
 
 
 def prepare_with_original(
-    source: PhotoSource, size: int | tuple[int, int], crop: bool, region: Region | None = None
+    source: PhotoSource, size: int | tuple[int, int], crop: bool, region: BoxChoice | None = None
 ) -> tuple[PreparedPhoto, np.ndarray]:
     """Also return the whole photo, at the scale that it was decoded at."""
+    unsure = False
+    if isinstance(region, str):
+        region, unsure = _around_disc(source)
     height, width = (size, size) if isinstance(size, int) else size
     # With this much to spare, decoding at a reduced scale hardly shows after resizing.
     wanted = max(1.5 * max(height, width), 512)
@@ -129,7 +136,28 @@ def prepare_with_original(
     pad_x, pad_y = (width * zoom - box.width) / 2, (height * zoom - box.height) / 2
     window = ((box.left - pad_x) * factor, (box.top - pad_y) * factor, width * zoom * factor, height * zoom * factor)
     resized = _pad_and_resize(box.cut(pixels), max(pad_x, 0), max(pad_y, 0), (width, height))
-    return PreparedPhoto(resized, Geometry(original_size=original_size, window=window)), pixels
+    return PreparedPhoto(resized, Geometry(original_size=original_size, window=window, unsure=unsure)), pixels
+
+
+def _around_disc(source: PhotoSource) -> tuple[Region, bool]:
+    """Also return whether the finder is unsure."""
+    import torch  # which reading photos does not otherwise need
+
+    from monai_psscreen.networks.disc_finder import UNSURE_BELOW
+
+    pixels, geometry = prepare_photo(source, size=256)
+    left, top, side, _ = geometry.window
+    centres, confidence = _disc_finder()(torch.tensor(pixels).permute(2, 0, 1)[None] / 255)
+    x, y = centres[0].tolist()
+    x, y, reach = left + (x + 1) / 2 * side, top + (y + 1) / 2 * side, _DISC_BOX * side / 2
+    return Region(x - reach, y - reach, x + reach, y + reach), bool(confidence < UNSURE_BELOW)
+
+
+@cache
+def _disc_finder() -> Any:
+    from monai_psscreen.networks.disc_finder import DiscFinder
+
+    return DiscFinder()
 
 
 def _pad_and_resize(pixels: np.ndarray, pad_x: float, pad_y: float, size: tuple[int, int]) -> np.ndarray:

@@ -24,6 +24,8 @@ def doubt(photo: PreparedPhoto, *, whole_eye: bool = True) -> str:
         return "blank"
     if np.percentile(centre.max(1), 90) < 20:
         return "far too dark"
+    if photo.geometry.unsure:
+        return "the optic disc was not found"
     if not whole_eye:
         return "far too bright" if np.mean((centre > 245).all(1)) > 0.5 else ""
     if _is_round(pixels) and np.mean((centre[:, :2] > 245).all(1)) > 0.5:  # red alone clips in many good photos

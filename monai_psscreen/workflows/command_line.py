@@ -41,7 +41,9 @@ def show_cause(kind: type[BaseException], error: BaseException, traceback: Trace
     cause: BaseException | None = error
     while cause is not None and not (isinstance(cause, InputError) or _is_unknown_argument(cause)):
         cause = cause.__cause__ or cause.__context__
-    if cause is None:
+    if isinstance(error, KeyboardInterrupt):
+        print("\nInterrupted.", file=sys.stderr)
+    elif cause is None:
         sys.__excepthook__(kind, error, traceback)
     else:
         print(f"\nError: {cause}", file=sys.stderr)

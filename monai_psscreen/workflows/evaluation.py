@@ -1,17 +1,22 @@
 """What an evaluation scores: a stored model, and labelled photos that it has not trained on."""
 
 import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from monai_psscreen.data import Collection, Record, read_datasets
 from monai_psscreen.data.labels.annotations import refuse_bad_masks
 from monai_psscreen.decisions import Decisions
 from monai_psscreen.errors import InputError
+from monai_psscreen.metrics.scores import Scores
 from monai_psscreen.settings import EvaluationSettings
 from monai_psscreen.store import StoredModel
 from monai_psscreen.tasks import DEFAULT_TASKS, Tasks
 from monai_psscreen.workflows.runs import refuse_seen
+from monai_psscreen.workflows.trust import Trust, judge
 
 __all__ = ["Evaluation", "open_evaluation"]
 
@@ -39,11 +44,20 @@ class Evaluation:
 
     def cached_network(self, network: Any) -> Any:
         """The network, if it can go on from the cached features that it was trained on; or else None."""
-        recipe = self.model.info.origin.settings
-        if not (self.settings.cache_dir and recipe.get("cached_views") and self.settings.runtime == "torch"):
-            return None
-        network.backbone.freeze(recipe["frozen_stages"])
-        return network
+        usable = self.settings.cache_dir and self.settings.runtime == "torch"
+        return ready_for_cache(self.model, network) if usable else None
+
+    def trust(self, scores: Scores, sketches: np.ndarray | None) -> dict[str, Trust]:
+        """How each dataset compares with the model's training photos, for its unlabelled tasks too."""
+        return {
+            dataset: judge(
+                self.model,
+                self.decisions,
+                {name: task.decisions[rows] for name, task in scores.tasks.items()},
+                None if sketches is None else sketches[rows],
+            )
+            for dataset, rows in scores.by_dataset().items()
+        }
 
 
 def open_evaluation(settings: EvaluationSettings, *, seen_flag: str = "--allow_seen true") -> Evaluation:
@@ -82,3 +96,28 @@ def open_evaluation(settings: EvaluationSettings, *, seen_flag: str = "--allow_s
         unscored=unscored,
         seen=refuse_seen(model, records, allowed=settings.allow_seen, flag=seen_flag),
     )
+
+
+def score_records(
+    records: Sequence[Record], logits: np.ndarray, *, tasks: Tasks, decisions: Decisions, groups: Mapping[str, str]
+) -> Scores:
+    columns = dict.fromkeys(column for record in records for column in record.subgroups)
+    return Scores.from_logits(
+        logits,
+        np.stack([tasks.encode(record.labels) for record in records]),
+        tasks=tasks,
+        decisions=decisions,
+        datasets=[record.dataset for record in records],
+        groups=groups,
+        patients=[record.unit[1] for record in records],
+        subgroups={column: [record.subgroups.get(column) for record in records] for column in columns},
+    )
+
+
+def ready_for_cache(model: StoredModel, network: Any) -> Any:
+    """The model's network, if it can go on from the cached features that it was trained on; or else None."""
+    recipe = model.info.origin.settings
+    if not recipe.get("cached_views"):
+        return None
+    network.backbone.freeze(recipe["frozen_stages"])
+    return network

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import shutil
 import uuid
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,9 @@ class Journal:
 
     Args:
         signature: stands for the model and settings. Lines written under another one are never read.
+
+    Attributes:
+        staging: where the run's masks and tables wait until all of them are there.
     """
 
     VERSION = 2
@@ -25,6 +29,7 @@ class Journal:
     def __init__(self, folder: Path, signature: str) -> None:
         self._folder = folder
         self._signature = signature
+        self.staging = folder / f"predictions.{signature}.results.partial"
         self._attempt = uuid.uuid4().hex[:8]
         self._places: dict[str, tuple[Path, int]] = {}
 
@@ -39,7 +44,7 @@ class Journal:
         """The latest result of each file, without its pictures, which would fill the memory."""
         results = {}
         for path in sorted(
-            self._folder.glob(f"predictions.{self._signature}.*.partial"), key=lambda path: path.stat().st_mtime_ns
+            self._folder.glob(f"predictions.{self._signature}.*-*.partial"), key=lambda path: path.stat().st_mtime_ns
         ):
             with path.open("rb") as file:
                 offset = 0
@@ -70,7 +75,10 @@ class Journal:
     def discard(self) -> None:
         """Remove the partial files of this and of abandoned runs."""
         for path in self._folder.glob("predictions.*.*.partial"):
-            path.unlink(missing_ok=True)
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
 
 
 def _encode(result: PhotoResult) -> dict[str, Any]:

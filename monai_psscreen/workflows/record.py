@@ -10,8 +10,9 @@ from monai.bundle import ConfigParser
 from monai_psscreen import __version__, store
 from monai_psscreen._distributed import from_main
 from monai_psscreen.errors import InputError
+from monai_psscreen.model_info import DatasetInfo
 from monai_psscreen.settings import GCNetSettings
-from monai_psscreen.store import DatasetInfo, ModelInfo, Origin
+from monai_psscreen.store import ModelInfo, Origin
 from monai_psscreen.workflows.config import as_built, calling, comparable, installed_configs, parts, reachable
 from monai_psscreen.workflows.runs import latest_run, new_run, seen_fingerprints
 from monai_psscreen.workflows.training import TrainingData
@@ -74,7 +75,7 @@ class RunRecord:
 
     def require_same(self, earlier: dict[str, Any], now: dict[str, Any]) -> None:
         """Refuse to resume a run under another recipe. Both are summaries."""
-        defaults = type(self.data.settings)().recipe()
+        defaults = type(self.data.settings)(keep_tasks=self.data.settings.keep_tasks).recipe()
         changes = _changes(defaults | earlier["settings"], now["settings"])
         if earlier["method"] != now["method"]:
             changes.append(f"the method was {earlier['method']}")
@@ -110,7 +111,10 @@ class RunRecord:
             **self._ancestry(),
         )
         facts = {"image_size": data.image_size, "crop": data.crop, "structures": data.structures_of(trainer.network)}
-        return store.describe(trainer.network, data.tasks, family=self.family, origin=origin, **facts)
+        info = store.describe(trainer.network, data.tasks, family=self.family, origin=origin, **facts)
+        if data.parent is None:
+            return info
+        return info.model_copy(update=dict(info.keeping(data.parent.decisions, data.unlabelled_tasks)))
 
     def _settings_in_effect(self, trainer: Any, built: dict[str, Any]) -> dict[str, Any]:
         """An override of a part, such as ``optimizer``, goes past the setting that it would otherwise take."""

@@ -1,10 +1,12 @@
 """The folders under ``runs/``, and the record of which photos a model has seen."""
 
+import json
 import logging
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from monai_psscreen.data import Record
 from monai_psscreen.errors import InputError, first_few
@@ -25,6 +27,21 @@ def new_run(bundle_root: Path) -> Path:
 
 def latest_run(bundle_root: Path) -> Path | None:
     return next((run for _, run in sorted(_runs(bundle_root), reverse=True) if (run / SETTINGS).is_file()), None)
+
+
+def read_summary(run: Path) -> dict[str, Any]:
+    try:
+        return json.loads((run / SETTINGS).read_bytes())
+    except ValueError as error:
+        raise InputError(
+            f"Cannot resume: {run / SETTINGS} is damaged. Leave --resume out to start a new run."
+        ) from error
+
+
+def began_without(bundle_root: Path, setting: str) -> bool:
+    """Whether the latest run is from a release that lacked this setting."""
+    run = latest_run(bundle_root)
+    return run is not None and setting not in read_summary(run)["settings"]
 
 
 def _runs(bundle_root: Path) -> list[tuple[int, Path]]:

@@ -2,11 +2,13 @@
 
 import hashlib
 import logging
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from monai_psscreen._results import EARLIER
 from monai_psscreen._text import fold
 from monai_psscreen.data.folder_dataset import OK, file_stamp
 from monai_psscreen.data.labels.folders import PhotoIndex, is_photo, walk, without_suffix
@@ -18,14 +20,15 @@ from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.settings import InferenceSettings
 from monai_psscreen.store import StoredModel
 from monai_psscreen.transforms.masks import is_predicted_mask
-from monai_psscreen.transforms.preparation import Region
+from monai_psscreen.transforms.preparation import DISC, BoxChoice
 from monai_psscreen.workflows.journal import Journal
 
 logger = logging.getLogger(__name__)
 
-PREDICTIONS, PATIENTS, REPORT, MASKS = "predictions.csv", "patients.csv", "report.html", "masks"
+PREDICTIONS, PATIENTS, SUMMARY, REPORT = "predictions.csv", "patients.csv", "summary.json", "report.html"
+MASKS = "masks"
 
-Boxes = Mapping[str, Region | None]
+Boxes = Mapping[str, BoxChoice | None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +62,7 @@ class ScreeningJob:
             for name, result in self.journal.read().items()
             if result.status == OK
             and result.stamp == file_stamp(settings.dataset_dir / name)
-            and (name not in self.masks or (settings.output_dir / self.masks[name]).is_file())
+            and (name not in self.masks or (self.journal.staging / self.masks[name]).is_file())
         }
         remaining = [name for name in self.names if name not in done]
         if done:
@@ -111,15 +114,13 @@ def list_files(folder: Path, *, output_dir: Path | None = None) -> list[str]:
     names = list(walk(folder))
     if output_dir is not None and output_dir.resolve().is_relative_to(folder.resolve()):
         within = output_dir.resolve().relative_to(folder.resolve())
-        own = {(within / name).as_posix() for name in (PREDICTIONS, PATIENTS, REPORT)}
+        own = {(within / name).as_posix() for name in (PREDICTIONS, PATIENTS, SUMMARY, REPORT)}
         own |= {
             name for name in names if Path(name).is_relative_to(within / MASKS) and is_predicted_mask(folder / name)
         }
-        names = [
-            name
-            for name in names
-            if name not in own and not (name.endswith(".partial") and Path(name).parent == within)
-        ]
+        prefix = "" if within == Path() else f"{within.as_posix()}/"
+        unfinished_or_earlier = re.compile(rf"{re.escape(prefix)}([^/]+\.partial(/.*)?|{EARLIER}/.*)", re.DOTALL)
+        names = [name for name in names if name not in own and not unfinished_or_earlier.fullmatch(name)]
     if not any(is_photo(folder / name) for name in names):
         raise InputError(
             f"The folder {folder} holds no photos" + (f", only {len(names)} other file(s)." if names else ".")
@@ -137,6 +138,11 @@ def warn_of_misuse(model: StoredModel, boxes: Boxes) -> None:
 def find_boxes(settings: InferenceSettings, names: Sequence[str]) -> Boxes:
     if settings.boxes is None:
         return {}
+    if str(settings.boxes) == DISC:
+        if settings.boxes.exists():  # which an earlier release read
+            logger.warning("--boxes disc reads the folder of that name. Rename it to have the optic disc found.")
+        else:
+            return dict.fromkeys(names, DISC)
     photos = _photos(settings.dataset_dir, names)
     if settings.boxes.is_dir():
         return boxes_from_folder(photos.names, settings.boxes, settings.box_class)

@@ -19,6 +19,7 @@ from monai_psscreen.networks.segmenting import SegmentingNetwork
 from monai_psscreen.settings import GCNetSettings, RunSettings, TrainingSettings
 from monai_psscreen.store import StoredModel, require_storable
 from monai_psscreen.tasks import DEFAULT_TASKS, Tasks
+from monai_psscreen.workflows.runs import began_without
 
 __all__ = ["TrainingData", "start_network", "text_embedder", "training_data"]
 
@@ -48,6 +49,12 @@ class TrainingData:
     def left_out_tasks(self) -> list[str]:
         """Those that training photos are labelled for, and ``task_names`` gives no output."""
         return [name for name in self.collection.trained_tasks() if name not in self.tasks]
+
+    @property
+    def unlabelled_tasks(self) -> list[str]:
+        """Those of the model to fine-tune that no training photo is labelled for."""
+        labelled = self.collection.trained_tasks()
+        return [name for name in (self.parent.tasks if self.parent else ()) if name not in labelled]
 
     def log(self) -> None:
         self.collection.log()
@@ -96,6 +103,8 @@ class TrainingData:
 def training_data(settings: RunSettings) -> TrainingData:
     """Read and check the datasets, and for GCNet every mask."""
     parent = StoredModel(settings.finetune) if settings.finetune else None
+    if parent and settings.resume and began_without(settings.bundle_root, "keep_tasks"):  # and so trained all weights
+        settings = settings.model_copy(update={"keep_tasks": False})
     known = Tasks({**DEFAULT_TASKS, **(parent.tasks if parent else {})}.values())
     shares = settings.split_shares if isinstance(settings, GCNetSettings) else None
     collection = read_datasets(settings.datasets, tasks=known, split_shares=shares).without_sites(
@@ -172,6 +181,11 @@ def start_network(
     for backbone in (module for module in network.modules() if isinstance(module, Backbone)):
         backbone.freeze(data.settings.frozen_stages)
         backbone.checkpointing = checkpointing
+    if data.settings.keep_tasks and (kept := data.unlabelled_tasks):
+        logger.info("Keeping %s as they are, so only the labelled tasks' own weights train.", ", ".join(kept))
+        network.hold_outputs(
+            [output for name in kept for output in range(data.tasks.num_outputs)[data.tasks.outputs(name)]]
+        )
     return network
 
 

@@ -6,7 +6,7 @@ from filelock import FileLock
 
 from monai_psscreen.apps.study.results import collect_rows
 from monai_psscreen.apps.study.runner import run_all
-from monai_psscreen.apps.study.sites import COLUMNS, comparison_row, plan_comparisons
+from monai_psscreen.apps.study.sites import COLUMNS, TASK_COLUMNS, comparison_row, plan_comparisons, task_rows
 from monai_psscreen.apps.study.study_file import plan_runs, read_study
 from monai_psscreen.reports.study_tables import write_study
 
@@ -24,7 +24,15 @@ def study(file: Path, *, bundle: Path | None, datasets: Path | None, output: Pat
     columns, rows = (COLUMNS, list(map(comparison_row, comparisons))) if spec.hold_out else collect_rows(spec, runs)
     with FileLock(output / "tables.lock"):  # processes that share a study end together
         print("\n" + write_study(output / file.stem, spec.title or file.stem, columns, rows, notes))
-    print(f"Wrote {output / file.stem}.md, .csv, .tex and .png.")
+        if spec.hold_out:
+            by_task = [row for comparison in comparisons for row in task_rows(comparison)]
+            print(
+                write_study(output / f"{file.stem}_tasks", "Each task, with the site held out", TASK_COLUMNS, by_task)
+            )
+    print(
+        f"Wrote {output / file.stem}.md, .csv, .tex and .png"
+        + (f", and the same for {file.stem}_tasks." if spec.hold_out else ".")
+    )
     failed = [run for own in runs for run in own if not run.finished]
     for run in failed:
         print(f"Failed: {run.label}. See {run.log}. Run the study again to retry it.")

@@ -1,10 +1,14 @@
 """Leave one site out: each site's figures when it was held out of training, and when it was not."""
 
+import json
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from monai_psscreen.apps.study.results import summary_cell
 from monai_psscreen.apps.study.runs import Run
@@ -12,12 +16,16 @@ from monai_psscreen.apps.study.study_file import Study, plan_runs
 from monai_psscreen.data import Collection, read_datasets
 from monai_psscreen.errors import InputError
 from monai_psscreen.metrics.bootstrap import Estimate, bootstrap
-from monai_psscreen.metrics.summary import paper_statistics
+from monai_psscreen.metrics.summary import Key, Statistics, paper_statistics
+from monai_psscreen.metrics.weighted import paper_metrics, screening_metrics
 from monai_psscreen.reports.scores_table import read_scores
-from monai_psscreen.reports.study_tables import Row
+from monai_psscreen.reports.study_tables import Cell, Row
+from monai_psscreen.tasks import REFERABLE_GRADES
 
-_METRICS = ("mF", "mQWK", "mAUC")
-COLUMNS = [f"{side}/{metric}" for side in ("held out", "trained on") for metric in _METRICS]
+_SITE = "site"
+_MEANS = ("mF", "mQWK", "mAUC")
+COLUMNS = [f"{side}/{metric}" for side in ("held out", "trained on") for metric in _MEANS]
+TASK_COLUMNS = ["AUC", "QWK", "sensitivity", "specificity", "flagged"]
 
 
 class Site(NamedTuple):
@@ -58,7 +66,7 @@ def plan_comparisons(
         if not site.tasks:
             notes.append(f"{site.name} is left out: it has no test or validation label that the other sites can teach.")
             continue
-        photos = "test photos" if site.split == "test" else 'validation photos, which flatters "trained on"'
+        photos = "test photos" if site.split == "test" else 'validation photos, so "trained on" is too good'
         notes.append(f"{site.name}: {', '.join(site.tasks)}, on its {photos}.")
         # Without training photos of its own, the site is held out of the ordinary run too.
         unseen, seen = runs(site, site.without), runs(site, [])
@@ -94,18 +102,50 @@ def _sites(collection: Collection, hold_out: str | list[str | list[str]]) -> lis
 
 
 def comparison_row(comparison: Comparison) -> Row:
-    @cache
-    def figures(results: Path) -> dict[tuple[str, ...], Estimate]:
-        scores = read_scores(results)[0]
-        taught = {name: task for name, task in scores.tasks.items() if name in comparison.tasks}
-        scores = replace(scores, tasks=taught, groups=dict.fromkeys(scores.groups, "site"))
-        return bootstrap(scores, lambda weights: paper_statistics(scores, weights))
-
+    """The means over the site's tasks."""
     sides = comparison.held_out, comparison.trained_on
-    cells = [
-        summary_cell([figures(run.results)["groups", "site", metric] for run in side if run.finished], None)
-        for side in sides
-        for metric in _METRICS
+    cells = [_cell(side, comparison.tasks, ("groups", _SITE, metric)) for side in sides for metric in _MEANS]
+    return _row(comparison.name, [*sides[0], *sides[1]], cells)
+
+
+def task_rows(comparison: Comparison) -> list[Row]:
+    """Each task at the held-out site. For one that the site does not label, only the share flagged is known."""
+    runs = comparison.held_out
+    names = dict.fromkeys(
+        key[1] for run in runs if run.finished for key in _figures(run.results, ()) if key[0] == "task"
+    )
+    return [
+        _row(f"{comparison.name}: {name}", runs, [_cell(runs, (), ("task", name, column)) for column in TASK_COLUMNS])
+        for name in names
     ]
-    runs = [run for side in sides for run in side]
-    return Row(comparison.name, sum(run.finished for run in runs), len(runs), cells, {})
+
+
+def _row(name: str, runs: list[Run], cells: list[Cell]) -> Row:
+    return Row(name, sum(run.finished for run in runs), len(runs), cells, {})
+
+
+def _cell(runs: list[Run], tasks: Sequence[str], key: Key) -> Cell:
+    finished = [_figures(run.results, tuple(tasks)) for run in runs if run.finished]
+    return summary_cell([figures.get(key, Estimate(None, None)) for figures in finished], None)
+
+
+@cache
+def _figures(results: Path, tasks: tuple[str, ...]) -> dict[Key, Estimate]:
+    """The means over these tasks; or, given none, each task's own figures on all of the site's photos."""
+    scores = read_scores(results)[0]
+    if tasks:
+        taught = {name: task for name, task in scores.tasks.items() if name in tasks}
+        scores = replace(scores, tasks=taught, groups=dict.fromkeys(scores.groups, _SITE))
+        return bootstrap(scores, lambda weights: paper_statistics(scores, weights))
+    rule = json.loads((results / "metrics.json").read_bytes())["decisions"]["referral"]
+
+    def statistics(weights: np.ndarray) -> Statistics:
+        found = {}
+        for name, task in scores.tasks.items():
+            binary = task.from_grade(rule.get(name, min(REFERABLE_GRADES.get(name, 1), task.possible.shape[1] - 1)))
+            own = paper_metrics(task, weights) | screening_metrics(binary, weights, None)
+            own["flagged"] = weights @ binary.decisions / weights.sum(1)
+            found |= {("task", name, column): own[column] for column in TASK_COLUMNS}
+        return found
+
+    return bootstrap(scores, statistics)

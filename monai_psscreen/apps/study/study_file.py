@@ -95,6 +95,8 @@ def plan_runs(study: Study, path: Path, *, bundle: Path | None, datasets: Path |
     )
     configs = bundle.resolve() / "configs"
     read = cache(read_datasets)
+    filled = bundle.resolve() / "cache"
+    cache_dir = study.settings.get("cache_dir", str(filled if filled.is_dir() else output.resolve() / "cache"))
     evaluate_file = configs / "evaluate.json"
     _resolve(
         [evaluate_file], {key: value for key, value in study.evaluation.items() if key != "datasets"}, "evaluation"
@@ -110,9 +112,7 @@ def plan_runs(study: Study, path: Path, *, bundle: Path | None, datasets: Path |
     for variant in study.variants:
         data = beside(variant.datasets) if variant.datasets else datasets or beside(study.datasets or "datasets.yaml")
         test_data = beside(study.evaluation["datasets"]) if "datasets" in study.evaluation else data
-        evaluation = (
-            {"cache_dir": str(output.resolve() / "cache")} | study.evaluation | {"datasets": str(test_data.resolve())}
-        )
+        evaluation = {"cache_dir": cache_dir} | study.evaluation | {"datasets": str(test_data.resolve())}
         scored = f"eval-{_key(study.evaluation | {'datasets': _data_digest(read(test_data), True)})}"
         if variant.zero_shot:
             model = {"zero_shot": variant.zero_shot, "weights": local(variant.weights)}
@@ -130,7 +130,7 @@ def plan_runs(study: Study, path: Path, *, bundle: Path | None, datasets: Path |
         }
         method = resolved["method"]["_target_"].rpartition(".")[2].lower()
         root = output.resolve() / "runs" / f"{method}-{_key([resolved, _data_digest(read(data), False)])}"
-        settings = {"cache_dir": str(output.resolve() / "cache"), **settings, "datasets": str(data.resolve())}
+        settings = {"cache_dir": cache_dir, **settings, "datasets": str(data.resolve())}
         own = []
         for seed in study.seeds:
             label, seeded = f"{variant.name}, seed {seed}", settings | {"seed": seed}

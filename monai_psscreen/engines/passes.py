@@ -1,0 +1,76 @@
+"""One pass of a network over photos, for the jobs that need its scores and no engine."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from monai_psscreen._files import sha256
+from monai_psscreen._threads import map_in_threads
+from monai_psscreen.data import FrozenFeatureDataset, photo_loader
+from monai_psscreen.data.folder_dataset import examine
+from monai_psscreen.data.labels.folders import is_photo
+from monai_psscreen.engines.inferer import PhotoInferer, place
+from monai_psscreen.engines.process import tune_for
+from monai_psscreen.errors import InputError, first_few
+from monai_psscreen.metrics.shift import sketch
+from monai_psscreen.store import StoredModel
+from monai_psscreen.workflows.evaluation import ready_for_cache
+from monai_psscreen.workflows.screening import list_files
+
+logger = logging.getLogger(__name__)
+
+
+class Scored(NamedTuple):
+    """A row for each photo."""
+
+    logits: np.ndarray
+    sketches: np.ndarray
+
+
+@torch.inference_mode()
+def score_dataset(network: Any, dataset: Any, indices: Sequence[int], *, device: torch.device) -> Scored:
+    """On this rank alone, with the network in evaluation mode."""
+    network, inferer, rows = place(network, device).eval(), PhotoInferer(), []
+    for batch in tqdm(photo_loader(dataset, device=device, sampler=indices), "Scoring", leave=False, disable=None):
+        outputs = inferer(batch["image"].to(device, non_blocking=True), network.forward_outputs)
+        rows.append([outputs[name].float().cpu().numpy() for name in ("logits", "features")])
+    logits, features = map(np.concatenate, zip(*rows, strict=True))
+    if not np.isfinite(logits).all():
+        raise InputError("The network's outputs are not finite. Try a lower learning_rate, or precision float32.")
+    return Scored(logits.astype(np.float64), sketch(features))
+
+
+def score_items(
+    model: StoredModel, items: Sequence[dict[str, Any]], *, device: torch.device, cache_dir: Path | None
+) -> Scored:
+    """Score items like those of :meth:`Collection.items`, from cached features where the model has such."""
+    network = model.load_network()
+    cached = ready_for_cache(model, network) if cache_dir else None
+    dataset = FrozenFeatureDataset(
+        items, network=cached, size=model.image_size, crop=model.crop, cache_dir=cache_dir, device=device
+    )
+    tune_for(device)
+    dataset.fill_cache()
+    return score_dataset(network, dataset, range(len(items)), device=device)
+
+
+def score_folder(
+    model: StoredModel, folder: Path, *, device: torch.device, cache_dir: Path | None
+) -> tuple[list[str], Scored]:
+    """Score the photos of a folder that screening would give no warning, and return their names too."""
+    names = [name for name in list_files(folder) if is_photo(folder / name)]
+    results = list(map_in_threads(lambda name: examine(name, folder / name, model)[0], names))
+    if doubtful := [f"{result.name} ({result.message})" for result in results if result.message]:
+        logger.warning("Left out %d of %d photos: %s.", len(doubtful), len(names), first_few(doubtful))
+    usable = [result.name for result in results if not result.message]
+    if not usable:
+        raise InputError(f"{folder} holds no usable photo.")
+    items = [{"image": folder / name, "fingerprint": sha256(folder / name)} for name in usable]
+    return usable, score_items(
+        model, [item | {"index": index} for index, item in enumerate(items)], device=device, cache_dir=cache_dir
+    )

@@ -1,0 +1,171 @@
+"""The content of ``model.json``. It may come from anyone, so it is checked against itself, and is never code."""
+
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_serializer
+
+from monai_psscreen.decisions import Decisions
+from monai_psscreen.errors import InputError, explain, first_few
+from monai_psscreen.metrics.shift import Reference
+from monai_psscreen.settings import Side
+from monai_psscreen.tasks import Task, Tasks
+
+FORMAT_VERSION = 1
+
+
+class NetworkInfo(BaseModel):
+    """A class in ``monai_psscreen.networks``. Nothing else can be named, so a model file cannot run code."""
+
+    name: str
+    arguments: dict[str, Any]
+
+
+class DatasetInfo(BaseModel):
+    """What a training dataset gave."""
+
+    photos: int
+    tasks: list[str]
+    licence: str | None = None
+
+
+class CalibrationInfo(BaseModel):
+    """The photos that the thresholds were last fitted on. Unlabelled ones have no split, and ``rates``."""
+
+    split: str | None = None
+    datasets: list[str] = []
+    photos: int
+    sensitivity: float | None = None
+    rates: dict[str, float] = {}
+    positive_rates: dict[str, float] = {}
+
+
+class Origin(BaseModel):
+    """How a model came about. Keys that this release does not know are kept.
+
+    Args:
+        run: its folder under ``runs/``.
+        settings: the recipe.
+        built: the parts that the config built, such as ``loss`` and ``optimizer``, with their arguments.
+        boxes: whether it was trained on boxes within the photos.
+        unrecorded_photos: whether it descends from a model whose training photos are not known.
+        moved: how far fine-tuning moved each earlier task's probabilities and decisions, on its own photos.
+        weights_sha256: of the model that another was fine-tuned from.
+    """
+
+    model_config = ConfigDict(extra="allow", frozen=True)
+
+    package_version: str | None = None
+    run: str | None = None
+    datasets: dict[str, DatasetInfo] = {}
+    settings: dict[str, Any] = {}
+    built: dict[str, Any] = {}
+    text_encoder_from_hub: bool = False
+    boxes: bool = False
+    method: str | None = None
+    method_options: dict[str, Any] = {}
+    epoch: int | None = None
+    validation: dict[str, Any] = {}
+    calibration: CalibrationInfo | None = None
+    unrecorded_photos: bool = False
+    finetuned_from: "Origin | None" = None
+    moved: dict[str, dict[str, float]] = {}
+    weights_sha256: str | None = None
+
+    def lineage(self) -> Iterator["Origin"]:
+        """This origin, and those of the models that it was fine-tuned from."""
+        yield self
+        yield from self.finetuned_from.lineage() if self.finetuned_from else ()
+
+    @model_serializer(mode="wrap")
+    def _only_what_is_known(self, serialize: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
+        return {
+            key: value for key, value in serialize(self).items() if key in self.model_fields_set and value is not None
+        }
+
+
+class ModelInfo(Decisions):
+    """The content of ``model.json``."""
+
+    format_version: Literal[1] = 1
+    network: NetworkInfo
+    weights_sha256: str = ""
+    tasks: list[Task] = Field(min_length=1)
+    image_size: tuple[Side, Side]
+    crop: bool = True
+    family: Literal["psscreen", "gcnet"] = "psscreen"
+    structures: dict[str, int] = Field(default_factory=dict)
+    origin: Origin = Origin()
+    reference: Reference | None = None
+
+    def contradictions(self) -> Iterator[str]:
+        tasks, arguments = Tasks(self.tasks), self.network.arguments
+        if len(tasks) < len(self.tasks) or not all(task.descriptions for task in self.tasks):
+            yield "tasks: each needs a name of its own, and descriptions."
+        elif arguments.get("num_outputs", tasks.num_outputs) != tasks.num_outputs or (
+            arguments.get("task_outputs", tasks.task_outputs) != tasks.task_outputs
+        ):
+            built = arguments.get("num_outputs", arguments.get("task_outputs"))
+            yield f"its tasks list another number of outputs ({tasks.num_outputs}) than the weights have ({built})."
+        if arguments.get("num_structures", 0) != len(self.structures):
+            yield f"structures: the weights segment {arguments.get('num_structures', 0)}, not {len(self.structures)}."
+        yield from self.faults(tasks)
+        yield from code_within(arguments, "network.arguments")
+        yield from code_within(list(tasks), "tasks")
+
+    def with_decisions(self, decisions: Decisions, calibration: CalibrationInfo | None) -> Self:
+        origin = self.origin.model_copy(update={"calibration": calibration})
+        return self.model_copy(update={**dict(decisions), "origin": origin})
+
+    def expected_rates(self) -> dict[str, float]:
+        """The share of photos that each task flags, on the training photos or on those it was calibrated on."""
+        calibration = self.origin.calibration
+        return (self.reference.positive_rates if self.reference else {}) | (
+            calibration.positive_rates if calibration else {}
+        )
+
+    def untaught_tasks(self) -> list[str]:
+        """Those that have an output, as ``task_names`` asked, although no training photo was labelled for them."""
+        lineage = list(self.origin.lineage())
+        if not all(origin.datasets for origin in lineage):
+            return []
+        taught = {task for origin in lineage for dataset in origin.datasets.values() for task in dataset.tasks}
+        return [task.name for task in self.tasks if task.name not in taught]
+
+    def network_config(self) -> dict[str, Any]:
+        """The network as a component of a bundle's config, which needs no file and no download."""
+        return {"_target_": f"monai_psscreen.networks.{self.network.name}", **self.network.arguments}
+
+
+def read_info(path: Path) -> ModelInfo:
+    try:
+        content = json.loads(path.read_bytes())
+        version = content["format_version"]
+        newer = version > FORMAT_VERSION
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        raise InputError(f"Cannot read {path}, which must lie beside the weights: {error}") from error
+    if newer:
+        raise InputError(
+            f"{path} has format_version {version}; this release reads {FORMAT_VERSION}. Upgrade monai_psscreen."
+        )
+    try:
+        info = ModelInfo.model_validate(content)
+        faults = list(info.contradictions())
+    except ValidationError as error:
+        faults = explain(error)
+    if faults:
+        raise InputError(first_few([f"{path}: {fault}" for fault in faults], most=20, separator="\n"))
+    return info
+
+
+def code_within(value: Any, where: str) -> Iterator[str]:
+    """Where a MONAI config would take this data for an expression, a reference or a class to build."""
+    if isinstance(value, dict | list | tuple):
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            if key in ("_target_", "_mode_", "_requires_"):
+                yield f"{where}: {key} would be code in a config. Remove it."
+            yield from code_within(inner, f"{where}.{key}")
+    elif isinstance(value, str) and value.startswith(("$", "@", "%")):
+        yield f"{where}: {value!r} would be code in a config. Correct it."
