@@ -1,6 +1,6 @@
 """``psscreen calibrate``: fit probabilities and thresholds, and store them with the model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -61,7 +61,7 @@ def calibrate(
     print(f"Stored in {bundle / 'models' / 'model.json'}.")
 
 
-def _refuse(beside: str, flags: dict[str, object]) -> None:
+def _refuse(beside: str, flags: Mapping[str, object]) -> None:
     if given := [flag for flag, value in flags.items() if value]:
         raise InputError(f"{', '.join(given)} would have no effect beside {beside}. Leave one or the other out.")
 

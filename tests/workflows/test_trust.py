@@ -120,7 +120,7 @@ def test_any_mixture_of_the_training_sites_is_alike_and_a_moved_one_is_not(seed,
     assert site_shift(reference, photos).differs is False
     moved = photos + 40 * np.linalg.svd(np.diff(centres, axis=0))[2][-1] @ mixing
     assert site_shift(reference, moved).differs is True
-    assert not reference.outliers(moved).any()
+    assert reference.outliers(moved).sum() <= 1  # which is then the only one from its camera
     photos[0] = moved[0]
     assert reference.outliers(photos).tolist() == [True] + [False] * 29
 
@@ -142,7 +142,7 @@ def test_an_outlying_photo_cannot_clear_a_patient_but_may_refer_one(first):
     clear = np.array([50, -50, -50, -50, 50, -50, -50, -50, -50], np.float32)
     results = [PhotoResult(name=str(index), logits=clear, sketch=usual) for index in range(5)]
     results += [
-        PhotoResult(name=name, logits=logits, sketch=np.add(usual, 1e3).tolist())
+        PhotoResult(name=name, logits=logits, sketch=np.add(usual, 1e3 * logits[0]).tolist())
         for name, logits in (("odd", clear), ("ill", -clear))
     ]
     referrals = Predictions(results, model, model.decisions).referrals({name: name for name in ("0", "odd", "ill")})

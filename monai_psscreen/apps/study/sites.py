@@ -140,7 +140,7 @@ def _figures(results: Path, tasks: tuple[str, ...]) -> dict[Key, Estimate]:
     rule = json.loads((results / "metrics.json").read_bytes())["decisions"]["referral"]
 
     def statistics(weights: np.ndarray) -> Statistics:
-        found = {}
+        found: Statistics = {}
         for name, task in scores.tasks.items():
             binary = task.from_grade(rule.get(name, min(REFERABLE_GRADES.get(name, 1), task.possible.shape[1] - 1)))
             own = paper_metrics(task, weights) | screening_metrics(binary, weights, None)
