@@ -18,6 +18,11 @@ def as_text(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_STARTS) else cell
 
 
+def from_text(cell: str) -> str:
+    """The inverse of ``as_text``."""
+    return cell[1:] if as_text(cell[1:]) == cell else cell
+
+
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     with atomic(path) as partial, partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         writer = csv.writer(file)

@@ -4,6 +4,9 @@ import re
 import unicodedata
 
 _WHOLE_NUMBER = re.compile(r"([+-]?\d{1,18})(?:[.,]0+)?(?:e[+-]?0+)?")
+_NO_ANSWER = re.compile(
+    r"#(n/a|[a-z/0]+[!?])|n[/.]?a\.?|<na>|nan|nil|null|none|unknown|missing|tb[cd]|not (available|known|recorded)|\?+"
+)
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\ufeff"))
 
 
@@ -22,3 +25,8 @@ def fold_value(text: str) -> str:
 def fold_identifier(text: str) -> str:
     """As ``fold``, and ``12.0`` is ``12``; but ``001`` stays ``001``."""
     return re.sub(r"^(\d+)[.,]0$", r"\1", fold(text))
+
+
+def is_no_answer(text: str) -> bool:
+    """Whether a cell holds what people and programs write in place of an id: ``N/A``, ``#REF!``, a dash."""
+    return bool(_NO_ANSWER.fullmatch(fold(text))) or not any(map(str.isalnum, text))

@@ -11,6 +11,7 @@ from PIL import ExifTags, Image, ImageOps, ImageSequence, UnidentifiedImageError
 from PIL.TiffImagePlugin import TiffImageFile
 
 from monai_psscreen.errors import InputError
+from monai_psscreen.transforms.dicom import DICOM_SUFFIXES, is_dicom
 
 __all__ = ["PhotoError", "read_photo"]
 
@@ -19,7 +20,7 @@ PILLOW_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "PPM", "WEBP")
 NIFTI_SUFFIXES = (".nii", ".nii.gz")
 PHOTO_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".ppm", ".pgm", ".pnm", ".webp"),
-    *(".dcm", ".dicom", *NIFTI_SUFFIXES),
+    *(*DICOM_SUFFIXES, *NIFTI_SUFFIXES),
 )
 
 # Pillow's own guard would refuse photos below our limit, which is checked before any pixel is decoded.
@@ -60,11 +61,6 @@ def read_reduced(source: PhotoSource, *, min_side: float | None = None) -> tuple
         else:
             return _read_picture(Path(source), min_side)
     return pixels, (pixels.shape[0], pixels.shape[1]), 1
-
-
-def is_dicom(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(132)[128:] == b"DICM"
 
 
 @contextmanager

@@ -10,6 +10,8 @@ SPLITS = ("train", "valid", "test")
 
 _WORDS = {"yes": 1, "true": 1, "positive": 1, "no": 0, "false": 0, "negative": 0}
 _NO_ANSWER = re.compile(r"#.*|n/?a|nan|null|unknown|ungrade?able|-1|\W+")
+# Only these are safe to call unknown. A word such as NPDR or none, or a plus sign, is a finding.
+_SURELY_UNKNOWN = re.compile(r"#(n/a|[a-z/0]+[!?])|n/?a|nan|null|unknown|ungrade?able|\?+")
 _SPLIT_NAMES = {name: name for name in SPLITS} | {
     "training": "train",
     "val": "valid",
@@ -43,12 +45,12 @@ def read_meaning(meaning: str | list[str], task: Task) -> Label | None:
         return None
     classes = [read_class(item, task) for item in ([meaning] if isinstance(meaning, str) else meaning)]
     if not classes or None in classes:
-        raise ValueError(f"{meaning!r} is not {_expected(task)}, or unknown")
+        raise ValueError(f"{meaning!r} is not {expected(task)}, or unknown")
     label = tuple(sorted({value for value in classes if value is not None}))
     return None if len(label) == task.num_classes else label
 
 
-def _expected(task: Task) -> str:
+def expected(task: Task) -> str:
     return f"a grade from 0 to {task.num_classes - 1}" if task.graded else "1/0, yes/no, true/false, positive/negative"
 
 
@@ -78,14 +80,19 @@ class CellReader:
                 "-1 means negative in the PSScreen paper and unknown in its authors' tables. "
                 "Say which with values: {-1: 0} or values: {-1: unknown}"
             )
-        raise ValueError(
-            f"expected {_expected(self.task)}, or an empty cell. "
-            f"Correct it, or say what it means, as in values: {{{cell.strip()!r}: unknown}}"
-        )
+        raise ValueError(f"expected {expected(self.task)}, or an empty cell. Correct it, or {self._hint(cell)}")
+
+    def _hint(self, cell: str) -> str:
+        """Pasted as it stands, a hint is either right or refused."""
+        quoted = "'" + cell.strip().replace("'", "''") + "'"
+        if _SURELY_UNKNOWN.fullmatch(fold(cell)):
+            return f"say what it means with values: {{{quoted}: unknown}}"
+        choices = "its grade, or the list of grades that it may be," if self.task.graded else "1 or 0"
+        return f"say what it means with values: {{{quoted}: MEANING}}, with {choices} for MEANING"
 
     def _read_terms(self, cell: str) -> Label | None:
         if fold(cell) not in self.terms and _NO_ANSWER.fullmatch(fold(cell)):
-            raise ValueError(f"this is no diagnosis. Say what it means, as in values: {{{cell.strip()!r}: unknown}}")
+            raise ValueError(f"this is no diagnosis. Correct it, or {self._hint(cell)}")
         found = [self.terms[term] for term in split_terms(cell) if term in self.terms]
         if not found:
             return (0,)

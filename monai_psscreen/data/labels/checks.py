@@ -59,7 +59,7 @@ def copies_across_splits(records: list[Record]) -> Iterator[Problem]:
             places = first_few([f"{record} ({record.split})" for record in group])
             yield Problem(
                 kind="duplicate",
-                message=f"Identical photos are in different splits: {places}. Remove all but one.",
+                message=f"Identical photos are in different splits: {places}. Name all but one under exclude:.",
                 images=tuple(record.name for record in group),
                 is_error=False,
             )

@@ -5,21 +5,25 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from monai_psscreen._files import sha256
+from monai_psscreen._inputs import require_file
+from monai_psscreen._text import fold
 from monai_psscreen._threads import map_in_threads
 from monai_psscreen.data.labels.cells import SPLITS
 from monai_psscreen.data.labels.checks import check_classes, check_rows, copies_across_splits
+from monai_psscreen.data.labels.corrections import Corrections
 from monai_psscreen.data.labels.datasets_file import DatasetSpec, read_datasets_file
 from monai_psscreen.data.labels.layouts import expand_layouts, sources_of
 from monai_psscreen.data.labels.records import Findings, Problem, Record
-from monai_psscreen.data.labels.sources import SourceReader
+from monai_psscreen.data.labels.sources import FOLDER, SourceReader
 from monai_psscreen.data.labels.splits import assign_splits
 from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.tasks import DEFAULT_TASKS, Tasks
+from monai_psscreen.transforms.dicom import is_dicom
 
 __all__ = ["Collection", "read_datasets"]
 
@@ -33,6 +37,7 @@ class Collection:
     Args:
         tasks: every task that the file may use, labelled or not.
         left_out: for each dataset, how many rows were left out, by reason.
+        corrected: for each dataset with ``corrections:``, how many labels they changed.
     """
 
     path: Path
@@ -41,6 +46,7 @@ class Collection:
     left_out: dict[str, dict[str, int]]
     problems: list[Problem]
     _specs: dict[str, DatasetSpec]
+    corrected: dict[str, int] = field(default_factory=dict)
 
     @property
     def groups(self) -> dict[str, str]:
@@ -66,6 +72,11 @@ class Collection:
         """The tasks that a dataset has a column or a label for."""
         given = {task for record in self.records if record.dataset == dataset for task in record.labels}
         return given | set(self._specs[dataset].labels)
+
+    def is_sorted_by(self, dataset: str, task: str) -> bool:
+        """Whether the dataset's folders are meant to tell this label. Those of public downloads often are."""
+        spec = self._specs[dataset]
+        return bool(spec.layout) or (task in spec.labels and FOLDER in map(fold, spec.labels[task].column))
 
     def split(self, name: str, *, required: bool = False) -> list[Record]:
         records = [record for record in self.records if record.split == name]
@@ -106,6 +117,7 @@ class Collection:
         for name, reasons in self.left_out.items():
             counts = [f"{sizes[name, split]} {split}" for split in SPLITS if sizes[name, split]]
             counts += [f"{count} left out ({reason})" for reason, count in reasons.items()]
+            counts += [f"{self.corrected[name]} label(s) changed by corrections"] if name in self.corrected else []
             logger.info("%s: %s", name, ", ".join(counts))
         for problem in self.problems:
             logger.warning("%s", problem.message)
@@ -177,29 +189,36 @@ def read_datasets(
     specs = {spec.name: spec for spec in expand_layouts(file.datasets)}
     records: list[Record] = []
     problems: list[Problem] = []
-    left_out = {}
+    left_out, corrected = {}, {}
     for name, spec in specs.items():
         findings = Findings()
-        own = _read_dataset(spec, tasks, findings, file.split_tables)
+        own = _read_dataset(spec, list(specs.values()), tasks, findings, file.split_tables)
         records += own
         left_out[name] = dict(findings.left_out)
+        corrected |= {name: len(findings.corrected)} if spec.corrections else {}
         problems += [replace(found, message=f"{name}: {found.message}") for found in findings.problems()]
     assign_splits(records, split_shares)
     problems += copies_across_splits(records)
     if strict and (errors := [problem.message for problem in problems if problem.is_error]):
         raise InputError(f"{path} has {len(errors)} error(s):\n- " + first_few(errors, most=30, separator="\n- "))
-    return Collection(path=path, tasks=tasks, records=records, left_out=left_out, problems=problems, _specs=specs)
+    return Collection(
+        path=path, tasks=tasks, records=records, left_out=left_out, problems=problems, corrected=corrected, _specs=specs
+    )
 
 
-def _read_dataset(spec: DatasetSpec, tasks: Tasks, findings: Findings, split_tables: Path | None) -> list[Record]:
+def _read_dataset(
+    spec: DatasetSpec, datasets: list[DatasetSpec], tasks: Tasks, findings: Findings, split_tables: Path | None
+) -> list[Record]:
     records: list[Record] = []
     try:
         sources = sources_of(spec, split_tables)
+        corrections = Corrections(spec, datasets, tasks, findings)
         for source in sources:
-            part = SourceReader(source, tasks, findings).records()
+            part = SourceReader(source, tasks, findings, corrections).records()
             for record in part if len(sources) > 1 else ():  # the parts of a public dataset repeat names
                 record.name = record.path.relative_to(spec.root or "").as_posix()
             records += part
+        corrections.review()
     except InputError as error:
         findings.add("unreadable_dataset", str(error).rstrip("."))
         return []
@@ -210,11 +229,14 @@ def _read_dataset(spec: DatasetSpec, tasks: Tasks, findings: Findings, split_tab
             findings.add("unreadable_image", "photos, or their masks, cannot be opened", record.name, record.name)
     if not any(record.labels for record in records) and not any(problem.is_error for problem in findings.problems()):
         reasons = first_few([f"{count} {reason}" for reason, count in findings.left_out.items()]) or "none"
-        findings.add("empty_dataset", f"no photo has a label (rows left out: {reasons}). Check its table and folder")
+        remedy = "Check its table and folder" if spec.labels or spec.layout else "Give labels:, or fill corrections:"
+        findings.add("empty_dataset", f"no photo has a label (rows left out: {reasons}). {remedy}")
     check_rows(records, findings)
     check_classes(records, {task for source in sources for task in source.spec.labels}, findings)
     if records and all(record.patient is None for record in records):
-        message = "no patient column, so both eyes of a person may fall into different splits. Set patient: if you can"
+        dicom = records[0].fingerprint and is_dicom(records[0].path)
+        remedy = "Set patient: dicom to use the files' own PatientID" if dicom else "Set patient: if you can"
+        message = f"no patient column, so both eyes of a person may fall into different splits. {remedy}"
         findings.add("no_patient", message, is_error=False)
     return records
 
@@ -222,7 +244,7 @@ def _read_dataset(spec: DatasetSpec, tasks: Tasks, findings: Findings, split_tab
 def _fingerprint(record: Record) -> str:
     try:
         if record.mask:
-            record.mask.fingerprint = sha256(record.mask.path)
-        return sha256(record.path)
+            record.mask.fingerprint = sha256(require_file(record.mask.path))
+        return sha256(require_file(record.path))
     except OSError:
         return ""

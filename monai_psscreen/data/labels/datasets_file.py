@@ -6,7 +6,6 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import yaml
 from pydantic import (
     BaseModel,
     BeforeValidator,
@@ -19,6 +18,7 @@ from pydantic import (
 )
 
 from monai_psscreen._text import fold, fold_value
+from monai_psscreen._yaml import read_yaml
 from monai_psscreen.data.labels.cells import CellReader
 from monai_psscreen.errors import InputError, explain
 from monai_psscreen.structures import BACKGROUND, CUP_TO_DISC
@@ -37,6 +37,7 @@ _RESERVED_NAMES = (
     "masks",
     CUP_TO_DISC,
 )
+_NO_DATASETS = "lists no datasets. It must hold a datasets: list with one entry per photo folder"
 
 
 def _beside_file(text: Any, info: ValidationInfo) -> Any:
@@ -49,6 +50,7 @@ def _listed(value: Any) -> Any:
 
 
 FilePath = Annotated[Path, BeforeValidator(_beside_file)]
+FilePaths = Annotated[list[FilePath], BeforeValidator(_listed)]
 Names = Annotated[list[str], BeforeValidator(_listed)]
 Meanings = dict[str, str | list[str]]
 
@@ -184,19 +186,25 @@ class DatasetSpec(_Section):
     from_name: re.Pattern[str] | None = None
     patient: str | None = None
     labels: dict[str, LabelSpec] = {}
+    corrections: FilePaths = []
     split: str | None = None
     masks: MaskSpec | None = None
     boxes: BoxSpec | None = None
     group: str = "meta"
     site: str | None = None
     subgroups: Names = []
-    exclude: Annotated[list[str] | dict[str, Names], BeforeValidator(_listed)] = []
+    exclude: list[str | dict[str, Names]] = []
     missing_images: Literal["error", "skip"] = "error"
     quota: int | None = Field(None, ge=1, le=10_000)
     licence: str | None = None
     layout: str | None = None
     root: FilePath | None = None
     subset: str | None = None
+
+    @field_validator("exclude", mode="before")
+    @classmethod
+    def _one_exclusion(cls, content: Any) -> Any:
+        return content if isinstance(content, list) else [content]
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -208,7 +216,7 @@ class DatasetSpec(_Section):
             return self
         if self.root or self.subset:
             raise ValueError(f"{self.name}: root: and subset: go with layout:. For your own photos use images:")
-        if not self.images or not self.labels:
+        if not self.images:
             raise ValueError(f"{self.name} needs images: and labels:, or layout: and root:")
         for task, label in self.labels.items():
             if len(label.column) != len(self.image):
@@ -220,7 +228,8 @@ class DatasetSpec(_Section):
 
 
 class DatasetsFile(_Section):
-    datasets: list[DatasetSpec] = Field(min_length=1)
+    datasets: list[DatasetSpec] = []
+    include: FilePaths = []
     tasks: dict[str, TaskSpec] = {}
     split_tables: FilePath | None = None
 
@@ -230,6 +239,7 @@ class DatasetsFile(_Section):
     def faults(self, tasks: Tasks) -> list[str]:
         names = [dataset.name for dataset in self.datasets]
         faults = [f"two datasets are called {name}; rename one" for name in set(names) if names.count(name) > 1]
+        faults += [] if names else [_NO_DATASETS]
         named = {dataset.name: sorted(dataset.masks.structures) for dataset in self.datasets if dataset.masks}
         if len(set(map(tuple, named.values()))) > 1:  # one's background would hold the other's structure
             listed = "; ".join(f"{name} has {', '.join(structures)}" for name, structures in named.items())
@@ -253,37 +263,50 @@ class DatasetsFile(_Section):
         return faults
 
 
-class _TextLoader(yaml.BaseLoader):
-    """Keeps every scalar as text, so that ``no`` and ``010`` survive, and refuses a repeated key."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
 def read_datasets_file(path: Path, *, base: Tasks = DEFAULT_TASKS) -> tuple[DatasetsFile, Tasks]:
-    """Return the file's content and every task that it may use: those of ``base``, and its own."""
+    """Return the content of the file and of those it includes, and every task: those of ``base``, and their own."""
+    spec = _with_includes(path, (), set())
     try:
-        with path.open("rb") as file:
-            content = yaml.load(file, _TextLoader)
-    except OSError as error:
-        raise InputError(f"Cannot read the datasets file {path}: {error.strerror}. Pass it with --datasets.") from error
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML in UTF-8: {error}") from error
-    if not isinstance(content, dict):
-        raise InputError(f"{path} lists no datasets. It must hold a datasets: list with one entry per photo folder.")
-    try:
-        spec = DatasetsFile.model_validate(content, context={"folder": path.absolute().parent})
         tasks = spec.build_tasks(base)
         faults = spec.faults(tasks)
-    except ValidationError as error:
-        faults = explain(error)
     except ValueError as error:
         faults = [str(error)]
     if faults:
         raise InputError("\n".join(f"{path}: {fault}" for fault in faults))
     return spec, tasks
+
+
+def _with_includes(path: Path, includers: tuple[Path, ...], seen: set[Path]) -> DatasetsFile:
+    """Included datasets come first. The including file may redefine their tasks."""
+    own = _read_one(path, f"Correct include: in {includers[-1]}" if includers else "Pass it with --datasets")
+    if (real := path.resolve()) in includers:
+        raise InputError(f"{includers[-1]}: include: leads back to {path}. Remove it.")
+    if real in seen:
+        return DatasetsFile.model_construct()
+    seen.add(real)
+    parts = [_with_includes(included, (*includers, real), seen) for included in own.include]
+    tasks: dict[str, TaskSpec] = {}
+    for name, task in (item for part in parts for item in part.tasks.items()):
+        if tasks.setdefault(name, task) != task and name not in own.tasks:
+            raise InputError(f"{path}: the included files define the task {name} differently. Define it here.")
+    split_tables = {own.split_tables} if own.split_tables else {part.split_tables for part in parts} - {None}
+    if len(split_tables) > 1:
+        raise InputError(f"{path}: the included files give different split_tables:. Give it here.")
+    return DatasetsFile.model_construct(
+        datasets=[dataset for part in (*parts, own) for dataset in part.datasets],
+        tasks=tasks | own.tasks,
+        split_tables=next(iter(split_tables), None),
+    )
+
+
+def _read_one(path: Path, remedy: str) -> DatasetsFile:
+    try:
+        content = read_yaml(path, as_text=True)
+    except OSError as error:
+        raise InputError(f"Cannot read the datasets file {path}: {error.strerror}. {remedy}.") from error
+    if not isinstance(content, dict):
+        raise InputError(f"{path} {_NO_DATASETS}.")
+    try:
+        return DatasetsFile.model_validate(content, context={"folder": path.absolute().parent})
+    except ValidationError as error:
+        raise InputError("\n".join(f"{path}: {fault}" for fault in explain(error))) from error

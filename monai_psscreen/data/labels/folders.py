@@ -4,17 +4,21 @@ import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from functools import cached_property
+from pathlib import Path, PurePosixPath
 
 from monai_psscreen._text import fold, fold_identifier
 from monai_psscreen.errors import InputError
-from monai_psscreen.transforms.reading import PHOTO_SUFFIXES, is_dicom
+from monai_psscreen.transforms.dicom import is_dicom
+from monai_psscreen.transforms.reading import PHOTO_SUFFIXES
 
 _LITTER = {
     *(".ds_store", "thumbs.db", "ehthumbs.db", "desktop.ini", ".directory", ".localized", "icon\r", "dicomdir"),
     *("__macosx", ".appledouble", ".spotlight-v100", ".fseventsd", ".trashes", "$recycle.bin", "@eadir"),
     *("system volume information", "lost+found", ".ipynb_checkpoints", ".git"),
 }
+# Cameras and people keep these beside the photos. Any other file may be an eye, in a format that is not supported.
+_NOTES = (".txt", ".xml", ".xmp", ".json", ".csv", ".ini", ".log")
 
 
 def walk(folder: Path) -> Iterator[str]:
@@ -26,7 +30,10 @@ def walk(folder: Path) -> Iterator[str]:
 
 def _walk(folder: Path, prefix: str, ancestors: tuple[Path, ...]) -> Iterator[str]:
     try:
-        entries = sorted((entry.name, entry.is_dir()) for entry in os.scandir(folder))
+        # Unlike an entry, a path answers False for a link to itself.
+        entries = sorted(
+            (each.name, (Path(each) if each.is_symlink() else each).is_dir()) for each in os.scandir(folder)
+        )
     except OSError as error:
         raise InputError(f"Cannot look into {folder}: {error.strerror}.") from error
     for name, is_folder in entries:
@@ -38,14 +45,25 @@ def _walk(folder: Path, prefix: str, ancestors: tuple[Path, ...]) -> Iterator[st
             yield from _walk(folder / name, f"{prefix}{name}/", (*ancestors, real))
 
 
+def _files(folder: Path, without: Sequence[Path]) -> list[str]:
+    files = list(walk(folder))
+    top = folder.resolve()
+    inside = [real.relative_to(top) for path in without if path.is_dir() and top in (real := path.resolve()).parents]
+    return [name for name in files if not name.startswith(tuple(f"{path.as_posix()}/" for path in inside))]
+
+
 def is_photo(path: Path) -> bool:
     """Judged by the extension; only DICOM files may lack one."""
     if path.name.lower().endswith(PHOTO_SUFFIXES):
         return True
     try:
-        return path.is_file() and is_dicom(path)
+        return is_dicom(path)
     except OSError:
         return False
+
+
+def may_be_photo(name: str) -> bool:
+    return not name.lower().endswith(_NOTES)
 
 
 def without_suffix(name: str) -> str:
@@ -56,10 +74,10 @@ def without_suffix(name: str) -> str:
 class PhotoIndex:
     """Photos by the names that a table may give them: with or without folders and extension, in any letter case."""
 
-    def __init__(self, folder: Path, names: list[str]) -> None:
+    def __init__(self, folder: Path, names: list[str], *, without: Sequence[Path] = ()) -> None:
         self.folder = folder
         self.names = names
-        self.other_files = 0
+        self._without = without
         self._prefix = fold(Path(os.path.normpath(folder.absolute())).as_posix())
         self._by_stem: dict[str, list[str]] = defaultdict(list)
         self._by_folder_and_stem: dict[str, list[str]] = defaultdict(list)
@@ -72,12 +90,29 @@ class PhotoIndex:
     @classmethod
     def of_folder(cls, folder: Path, *, without: Sequence[Path] = ()) -> "PhotoIndex":
         """``without`` names subfolders that hold no photos of their own, such as one of masks."""
-        top = folder.resolve()
-        inside = [path.resolve().relative_to(top) for path in without if top in path.resolve().parents]
-        files = [name for name in walk(folder) if not name.startswith(tuple(f"{path.as_posix()}/" for path in inside))]
-        index = cls(folder, [name for name in files if is_photo(folder / name)])
-        index.other_files = len(files) - len(index.names)
-        return index
+        return cls(folder, [name for name in _files(folder, without) if is_photo(folder / name)], without=without)
+
+    @cached_property
+    def others(self) -> list[str]:
+        """The folder's files that are no photos, or none that can be read."""
+        known = set(self.names)
+        files = _files(self.folder, self._without)
+        return [name for name in files if name not in known and not is_photo(self.folder / name)]
+
+    def unsupported(self, cell: str) -> list[str]:
+        """The files among ``others`` that a cell may mean."""
+        index, files = self._unsupported
+        found = index.find(cell) or index.find(without_suffix(cell))
+        return sorted({file for spelling in found for file in files[spelling]})
+
+    @cached_property
+    def _unsupported(self) -> tuple["PhotoIndex", dict[str, list[str]]]:
+        """Each is listed with and without its extension."""
+        files = defaultdict(list)
+        for name in filter(may_be_photo, self.others):
+            for spelling in {name, name.removesuffix(PurePosixPath(name).suffix)}:
+                files[spelling].append(name)
+        return PhotoIndex(self.folder, list(files)), files
 
     def find(self, cell: str, *, beside: Path | None = None) -> list[str]:
         """The photos that a cell may mean. ``./a.jpg`` means only the one at the top of the folder.

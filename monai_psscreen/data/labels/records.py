@@ -36,6 +36,7 @@ class Record:
         name: its path within the dataset's folder.
         labels: the possible classes of each task that the dataset gives for it; implied labels are not added.
         split: train, valid or test.
+        eye: the table's column for it, or the DICOM file's laterality; empty if neither says which eye it is.
         fingerprint: SHA-256 of the file.
         box: the part of the photo to use, or ``DISC`` for the optic disc, wherever it is found.
     """
@@ -45,6 +46,7 @@ class Record:
     path: Path
     labels: dict[str, Label]
     patient: str | None = None
+    eye: str = ""
     split: str = ""
     subgroups: dict[str, str] = field(default_factory=dict)
     fingerprint: str = ""
@@ -75,6 +77,7 @@ class Findings:
     """What reading gives besides records. Rows with the same fault share one message."""
 
     left_out: Counter[str] = field(default_factory=Counter)
+    corrected: set[tuple[Path, str]] = field(default_factory=set)
     _faults: dict[tuple[str, str, bool], list[tuple[str, str]]] = field(default_factory=lambda: defaultdict(list))
 
     def add(self, kind: str, message: str, where: str = "", image: str = "", *, is_error: bool = True) -> None:

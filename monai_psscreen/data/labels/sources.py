@@ -1,25 +1,30 @@
 """Joining one folder of photos with its rows of labels."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
 
+from monai_psscreen._inputs import NamePattern
 from monai_psscreen._text import fold, fold_identifier, fold_value
 from monai_psscreen.data.labels.annotations import Annotations
 from monai_psscreen.data.labels.cells import read_split, split_terms
+from monai_psscreen.data.labels.corrections import Corrections
 from monai_psscreen.data.labels.datasets_file import DatasetSpec
-from monai_psscreen.data.labels.folders import PhotoIndex
+from monai_psscreen.data.labels.dicom_ids import DicomIds, read_dicom_ids
+from monai_psscreen.data.labels.folders import PhotoIndex, may_be_photo
+from monai_psscreen.data.labels.patients import why_no_id
 from monai_psscreen.data.labels.records import Findings, Record
 from monai_psscreen.data.labels.tables import WORKBOOK_SUFFIXES, Row, Table, read_table
 from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.tasks import NORMAL, Label, Tasks
 
-FOLDER = "folder"
+# Columns that a photo's file supplies, unless the table has one of that name.
+FOLDER, DICOM, LATERALITY = _FILE_COLUMNS = "folder", "dicom", "laterality"
 # A layout leaves a row out by putting the reason in this column.
 LEFT_OUT = "(left out)"
+_CONVERT = "Convert photos in a format that is not supported to JPEG or PNG"
 
 
 @dataclass(frozen=True)
@@ -33,38 +38,44 @@ class Source:
 class SourceReader:
     """Turn a source into records. Faults go to ``findings``; one that leaves nothing to read raises InputError."""
 
-    def __init__(self, source: Source, tasks: Tasks, findings: Findings) -> None:
+    def __init__(self, source: Source, tasks: Tasks, findings: Findings, corrections: Corrections) -> None:
         self.spec = spec = source.spec
         self.tasks = tasks
         self.findings = findings
         self.folder = Path(spec.images or "")
         self.index = PhotoIndex.of_folder(self.folder, without=Annotations.folders(spec))
         self.annotations = Annotations(spec, self.index.names, findings)
+        self.corrections = corrections
+        self.corrected = corrections.match(self.index)
+        self.name_pattern = NamePattern(spec.from_name, "from_name") if spec.from_name else None
         self.readers = {name: label.reader(tasks[name]) for name, label in spec.labels.items()}
         self.read_cell = {name: cache(reader) for name, reader in self.readers.items()}
         self.fixed_split = read_split(spec.split or "")
-        by_column = spec.exclude if isinstance(spec.exclude, dict) else {}
-        self.excluded_values = {column: set(map(fold_value, values)) for column, values in by_column.items()}
-        self.excluded_names = {} if by_column else {cell: self.index.find(cell) for cell in spec.exclude}
+        self.excluded_values: dict[str, set[str]] = defaultdict(set)
+        for column, values in (item for entry in spec.exclude if isinstance(entry, dict) for item in entry.items()):
+            self.excluded_values[column].update(map(fold_value, values))
+        self.excluded_names = {cell: self.index.find(cell) for cell in spec.exclude if isinstance(cell, str)}
         self.unused_excludes = {cell for cell, found in self.excluded_names.items() if not found}
         self.unused_excludes |= {
             f"{column}: {value}" for column, values in self.excluded_values.items() for value in values
         }
         self.seen: dict[str, Counter[str]] = defaultdict(Counter)
 
-        used = [column for label in spec.labels.values() for column in label.column] + spec.subgroups + list(by_column)
+        used = [column for label in spec.labels.values() for column in label.column] + spec.subgroups
+        used += self.excluded_values
         used += [column for column in (spec.patient, None if self.fixed_split else spec.split) if column]
         used += self.annotations.columns
         groups = {fold(group): group for group in spec.from_name.groupindex} if spec.from_name else {}
         self.name_columns = {column: groups[fold(column)] for column in used if fold(column) in groups}
-        self.folder_columns = [column for column in used if fold(column) == FOLDER and column not in self.name_columns]
-        tabled = [column for column in used if column not in self.name_columns and column not in self.folder_columns]
+        used = [column for column in used if column not in self.name_columns]
+        self.file_columns = [column for column in used if fold(column) in _FILE_COLUMNS]
+        self.tabled = tabled = [column for column in used if column not in self.file_columns]
         self.table = source.table
         if self.table is None and spec.table:
             self.table = read_table(
                 spec.table,
                 spec.image + tabled,
-                optional=[*self.folder_columns, *self.name_columns],
+                optional=[*self.file_columns, *self.name_columns],
                 sheet=spec.sheet,
                 encoding=spec.encoding,
             )
@@ -76,7 +87,12 @@ class SourceReader:
                 "or use folder."
             )
         if not self.index.names:
-            raise InputError(f"the photo folder {self.folder} holds no photos.")
+            others = f", only {first_few(self.index.others)}. {_CONVERT}" if self.index.others else ""
+            raise InputError(f"the photo folder {self.folder} holds no photos{others}.")
+
+    @cached_property
+    def dicom_ids(self) -> dict[str, DicomIds]:
+        return read_dicom_ids(self.folder, self.index.names)
 
     def records(self) -> list[Record]:
         excluded = {name for found in self.excluded_names.values() for name in found}
@@ -93,12 +109,25 @@ class SourceReader:
                 named = self._add_path_columns(cells, found[0], where)
                 if named and self._kept(cells):
                     records.append(self._record(found[0], cells, eye, where))
+        for name in sorted(self.corrected & unlisted - excluded) if not self.spec.layout else ():
+            unlisted.remove(name)
+            records += self._without_row(name)
         for entry in sorted(self.unused_excludes):
             self.findings.add("unused_exclude", "exclude: matches nothing", entry, is_error=False)
         self.annotations.review(records)
         self._review_columns()
         self._review_files(unlisted)
         return records
+
+    def _without_row(self, name: str) -> list[Record]:
+        """A photo that only the corrections name. It cannot do without a patient or a split that the table gives."""
+        spec = self.spec
+        if len(spec.image) > 1 or spec.patient in self.tabled or spec.split in self.tabled:
+            message = "corrections: photos have no row in the table to give their patient or split. Add one"
+            self.findings.add("bad_correction", message, name, name)
+            return []
+        cells = dict.fromkeys(self.tabled, "")
+        return [self._record(name, cells, None, name)] if self._add_path_columns(cells, name, name) else []
 
     def _entries(self) -> Iterator[tuple[Row, int, str, str]]:
         if self.table is None:
@@ -128,21 +157,28 @@ class SourceReader:
         if len(found) > 1:
             message = "a name matches several files. Write its folder and extension, or ./ for the top folder"
             self.findings.add("ambiguous_image", message, f"{where}: {cell!r} matches {first_few(found)}", cell)
+        elif not found and (others := self.index.unsupported(cell)):
+            skip = self.spec.missing_images == "skip"
+            message = f"files are there, but {'left out' if skip else 'not readable'}. {_CONVERT}"
+            self.findings.add("unreadable_image", message, f"{where}: {others[0]}", cell, is_error=not skip)
+            self.findings.left_out.update(["unsupported format"] if skip else [])
         elif not found and self.spec.missing_images == "skip":
             self.findings.left_out["missing photo"] += 1
         elif not found:
             similar = self.index.resembling(cell)
-            message = f"photos are missing from {self.folder}. Correct the names, or set missing_images: skip"
+            skip = "" if similar else ", or, if the photos are really gone, set missing_images: skip"
+            message = f"photos are missing from {self.folder}. Correct the names{skip}"
             hint = f" (is it {similar[0]}?)" if similar else ""
             self.findings.add("missing_image", message, f"{where}: {cell!r}{hint}", cell)
         return len(found) == 1
 
     def _add_path_columns(self, cells: dict[str, str], name: str, where: str) -> bool:
-        for column in self.folder_columns:
-            cells.setdefault(column, PurePosixPath(name).parent.name or self.folder.resolve().name)
-        if self.spec.from_name is None:
+        for column in self.file_columns:
+            if column not in cells:
+                cells[column] = self._file_cell(fold(column), name)
+        if self.spec.from_name is None or self.name_pattern is None:
             return True
-        match = self.spec.from_name.search(PurePosixPath(name).name)
+        match = self.name_pattern.search(PurePosixPath(name).name)
         if match is None:
             message = f"from_name: {self.spec.from_name.pattern} does not match. Correct it, or exclude: the photos"
             self.findings.add("unmatched_name", message, name, name)
@@ -154,7 +190,15 @@ class SourceReader:
             cells[column] = match[group] or ""
         return True
 
-    def _record(self, name: str, cells: dict[str, str], eye: int, where: str) -> Record:
+    def _file_cell(self, column: str, name: str) -> str:
+        if column == FOLDER:
+            return PurePosixPath(name).parent.name or self.folder.resolve().name
+        ids = self.dicom_ids.get(name, DicomIds("", ""))
+        if column == LATERALITY and not self.dicom_ids:
+            raise InputError(f"nothing supplies the column {column}: the table lacks it, and no photo is DICOM.")
+        return ids.patient if column == DICOM else ids.eye
+
+    def _record(self, name: str, cells: dict[str, str], eye: int | None, where: str) -> Record:
         spec = self.spec
         record = Record(
             dataset=spec.name,
@@ -165,12 +209,21 @@ class SourceReader:
         )
         if spec.patient:
             record.patient = fold_identifier(cells[spec.patient]) or None
-            if record.patient is None:
-                self.findings.add(
-                    "missing_patient", f"the patient column {spec.patient} is empty. Fill it", where, name
-                )
+            if record.patient is None and fold(spec.patient) == DICOM:
+                message = "photos have no usable DICOM PatientID. Give their patients in a table, or exclude: them"
+                self.findings.add("missing_patient", message, where, name)
+            elif record.patient is None:
+                message = f"the patient column {spec.patient} is empty. Fill it"
+                self.findings.add("missing_patient", message, where, name)
+            elif reason := why_no_id(cells[spec.patient]):
+                message = f"all photos of {cells[spec.patient]!r} count as one patient's, but {reason}"
+                self.findings.add("doubtful_patient", message, where, name, is_error=False)
         elif len(spec.image) > 1:
             record.patient = next(fold(cells[column]) for column in spec.image if cells[column])
+        if len(spec.image) > 1:
+            record.eye = spec.image[eye or 0]
+        elif fold(spec.patient or "") == DICOM:
+            record.eye = self._file_cell(LATERALITY, name) if name in self.dicom_ids else ""
         if spec.split:
             record.split = self.fixed_split or read_split(cells[spec.split]) or ""
             if not record.split:
@@ -179,20 +232,30 @@ class SourceReader:
         self.annotations.attach(record, cells, where)
         return record
 
-    def _labels(self, name: str, cells: dict[str, str], eye: int, where: str) -> dict[str, Label]:
+    def _labels(self, name: str, cells: dict[str, str], eye: int | None, where: str) -> dict[str, Label]:
+        """``eye`` is None for a photo without a row, whose empty cells mean nothing."""
         labels = {}
+        corrections = self.corrections.labels(self.folder / name, self.readers) if name in self.corrected else {}
         for task, label_spec in self.spec.labels.items():
-            column = label_spec.column[eye]
+            column = label_spec.column[eye or 0]
+            if eye is None and column in self.tabled:
+                continue
             self.seen[task][cells[column]] += 1
             try:
                 if label := self.read_cell[task](cells[column]):
                     labels[task] = label
             except ValueError as error:
-                self.findings.add("bad_label", f"{column} is {cells[column]!r}, for {task}: {error}", where, name)
+                if task not in corrections:
+                    self.findings.add("bad_label", f"{column} is {cells[column]!r}, for {task}: {error}", where, name)
+        self.findings.corrected |= {
+            (self.folder / name, task) for task, label in corrections.items() if label != labels.get(task)
+        }
+        labels = {task: label for task, label in (labels | corrections).items() if label}
         if labels.get(NORMAL) == (1,):
             for task, label in labels.items():
                 if self.tasks[task].absent_when_normal and 0 not in label:
-                    message = f"photos are labelled normal and also {task}. Correct one of the labels"
+                    after = ", after corrections:" if corrections.keys() & {NORMAL, task} else ""
+                    message = f"photos are labelled normal and also {task}{after}. Correct one of the labels"
                     self.findings.add("contradiction", message, f"{where}: {name}", name)
         return labels
 
@@ -227,14 +290,14 @@ class SourceReader:
 
     def _review_files(self, unlisted: set[str]) -> None:
         if self.table is None:
-            if self.index.other_files:
-                self.findings.left_out["file that is not a photo"] += self.index.other_files
+            if self.index.others:
+                self.findings.left_out["file that is not a photo"] += len(self.index.others)
+            for name in filter(may_be_photo, self.index.others) if not self.spec.layout else ():
+                self.findings.add("unreadable_image", f"files are left out. {_CONVERT}", name, name, is_error=False)
             return
-        for number, line in self.table.inner_lines:
-            fields = re.split("[,;\t|]", line)
-            if len(fields) > 1 and any(unlisted.intersection(self.index.find(field.strip())) for field in fields):
-                message = "a stray quote has swallowed the rows after it. Remove the quote"
-                self.findings.add("unreadable_dataset", message, f"{self.table.path.name}, row {number}")
+        for number in self.table.rows_hiding(lambda field: not unlisted.isdisjoint(self.index.find(field))):
+            message = "a stray quote has swallowed the rows after it. Remove the quote"
+            self.findings.add("unreadable_dataset", message, f"{self.table.path.name}, row {number}")
         for name in sorted(unlisted) if not self.spec.layout else ():
             message = (
                 f"{len(unlisted)} photo(s) in {self.folder} have no row in {self.table.path.name}, and are not used"

@@ -2,13 +2,15 @@
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
+from monai_psscreen._inputs import require_file
 from monai_psscreen._text import fold
 from monai_psscreen.errors import InputError, first_few
 
@@ -30,10 +32,29 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
+    """A table's rows. In a text file, two stray quotes make one cell of all that lies between them.
+
+    Args:
+        spanning: the cells that hold both a line break and the separator, with their rows' numbers.
+        joined: the rows which, without their quotes, would be several whole rows.
+    """
+
     path: Path
     rows: list[Row]
-    # The further lines of cells that span several, by row. Two stray quotes make such a cell of the rows between them.
-    inner_lines: Sequence[tuple[int, str]] = ()
+    spanning: Sequence[tuple[int, str]] = ()
+    joined: Sequence[int] = ()
+
+    def rows_hiding(self, is_lost: Callable[[str], bool]) -> list[int]:
+        """The rows in which a cell has swallowed something that should have been a cell of its own."""
+        fields = [(number, field) for number, cell in self.spanning for field in re.split(f"[{_SEPARATORS}\r\n]", cell)]
+        return sorted({number for number, field in fields if field.strip() and is_lost(field.strip())})
+
+    def refuse_joined_rows(self, is_lost: Callable[[str], bool] = lambda _: False) -> None:
+        if numbers := sorted({*self.joined, *self.rows_hiding(is_lost)}):
+            raise InputError(
+                f"{self.path}, row {first_few(numbers)}: a stray quote has swallowed the rows after it. "
+                "Remove the quote; or, if the cell is meant so, its line breaks."
+            )
 
 
 def read_table(
@@ -67,11 +88,27 @@ def read_table(
         raise InputError(
             f"{path}: the sheets {first_few([match[0] for match in matches])} all fit. Choose one with sheet:."
         )
-    _, grid, fault = max(matches, key=lambda match: len(match[1][0][1]))
+    separator, grid, fault = max(matches, key=lambda match: len(match[1][0][1]))
     if fault:
         raise fault
-    inner = [(number, line) for number, cells in grid for cell in cells for line in cell.splitlines()[1:]]
-    return Table(path, list(_named_rows(path, grid, [*columns, *optional])), inner)
+    rows = list(_named_rows(path, grid, [*columns, *optional]))
+    # A workbook that was made from such a text file has the same cells.
+    separators = _SEPARATORS if path.suffix.lower() in WORKBOOK_SUFFIXES else separator
+    broken = [(number, cells) for number, cells in grid[1:] if any(map(_has_break, cells))]
+    spanning = [
+        (number, cell) for number, cells in broken for cell in cells if _has_break(cell) and set(cell) & set(separators)
+    ]
+    joined = [number for number, cells in broken if _is_several_rows(cells, separators[0], len(grid[0][1]))]
+    return Table(path, rows, spanning, joined)
+
+
+def _has_break(cell: str) -> bool:
+    return "\n" in cell or "\r" in cell
+
+
+def _is_several_rows(cells: list[str], separator: str, width: int) -> bool:
+    lines = [line for line in separator.join(cells).splitlines() if line.strip()]
+    return len(lines) > 1 and all(line.count(separator) == width - 1 for line in lines)
 
 
 def read_grid(path: Path) -> Grid:
@@ -106,7 +143,7 @@ def _named_rows(path: Path, grid: Grid, columns: Sequence[str]) -> Iterator[Row]
 
 def _read_bytes(path: Path) -> bytes:
     try:
-        if path.stat().st_size > MAX_TABLE_BYTES:
+        if require_file(path).stat().st_size > MAX_TABLE_BYTES:
             raise InputError(f"{path} is over the limit of {MAX_TABLE_BYTES >> 20} MB for a table. Split it.")
         return path.read_bytes()
     except OSError as error:
@@ -129,7 +166,7 @@ def _separations(path: Path, encoding: str) -> Iterator[tuple[str, Grid, InputEr
         try:
             for number, cells in enumerate(reader, 1):
                 if any(map(str.strip, cells)):  # line breaks stay, as evidence of stray quotes
-                    grid.append((number, [cell if "\n" in cell else cell.strip() for cell in cells]))
+                    grid.append((number, [cell if _has_break(cell) else cell.strip() for cell in cells]))
         except csv.Error as error:
             fault = InputError(f"{path}, row {number + 1}: a quote is misplaced or never closed ({error}).")
         yield separator, grid, fault

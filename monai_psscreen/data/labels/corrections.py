@@ -1,0 +1,121 @@
+"""A dataset's ``corrections:``: graders' sheets, whose labels take the place of the master table's."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from monai_psscreen._spreadsheet import from_text
+from monai_psscreen._text import fold, fold_identifier, fold_value
+from monai_psscreen.data.labels.cells import CellReader, expected, read_class
+from monai_psscreen.data.labels.datasets_file import DatasetSpec
+from monai_psscreen.data.labels.folders import PhotoIndex
+from monai_psscreen.data.labels.records import Findings
+from monai_psscreen.data.labels.tables import read_table
+from monai_psscreen.errors import did_you_mean, first_few
+from monai_psscreen.tasks import Label, Tasks
+
+_COLUMNS = ("image", "dataset", "task", "label")
+
+
+@dataclass(kw_only=True)
+class _Row:
+    """A filled row, with the files that its name was found to mean."""
+
+    where: str
+    image: str
+    task: str
+    cell: str
+    files: set[Path] = field(default_factory=set)
+    used: bool = False
+
+
+class Corrections:
+    """The filled rows of one dataset. Faults go to ``findings``.
+
+    Args:
+        datasets: all of the datasets file, since one sheet may serve several.
+    """
+
+    def __init__(self, spec: DatasetSpec, datasets: Collection[DatasetSpec], tasks: Tasks, findings: Findings) -> None:
+        self._spec = spec
+        self._tasks = tasks
+        self._findings = findings
+        self._rows = [row for sheet in dict.fromkeys(spec.corrections) for row in self._read(sheet, datasets)]
+        self._by_file: dict[Path, list[_Row]] = defaultdict(list)
+
+    def _read(self, sheet: Path, datasets: Collection[DatasetSpec]) -> Iterator[_Row]:
+        table = read_table(sheet, _COLUMNS)
+        table.refuse_joined_rows()
+        sharing = [other.name for other in datasets if sheet.resolve() in map(Path.resolve, other.corrections)]
+        task_names = {fold(spelling): name for name in self._tasks for spelling in (name.replace("_", " "), name)}
+        for number, cells in table.rows:
+            if not cells["label"]:
+                continue
+            where, dataset, task = f"{sheet.name}, row {number}", from_text(cells["dataset"]), cells["task"]
+            owners = [name for name in sharing if name == dataset]
+            owners = owners or [name for name in sharing if fold_identifier(name) == fold_identifier(dataset)]
+            if not dataset:
+                self._fault("a label has no dataset. Fill the column", where)
+            elif not owners and self._spec.name == sharing[0]:
+                message = f"labels for {dataset!r} are not used, as no dataset of that name has {sheet.name}"
+                self._findings.add("unused_correction", f"{message} under corrections:", where, is_error=False)
+            elif self._spec.name in owners and fold(task) not in task_names:
+                self._fault(f"unknown task {task!r}.{did_you_mean(task, self._tasks)} Correct the row", where)
+            elif self._spec.name in owners:
+                yield _Row(where=where, image=cells["image"], task=task_names[fold(task)], cell=cells["label"])
+
+    def match(self, index: PhotoIndex) -> set[str]:
+        """Find the rows' photos in a folder of the dataset, and return their names."""
+        names = set()
+        for row in self._rows:
+            for name in index.find(f"./{row.image}") or index.find(row.image, beside=self._spec.root):
+                row.files.add(index.folder / name)
+                self._by_file[index.folder / name].append(row)
+                names.add(name)
+        return names
+
+    def labels(self, file: Path, readers: Mapping[str, CellReader]) -> dict[str, Label | None]:
+        """What the sheets say of a photo. None takes a label away."""
+        labels: dict[str, Label | None] = {}
+        first: dict[str, _Row] = {}
+        for row in self._by_file.get(file, ()):
+            row.used = True
+            try:
+                label = _read_label(row.cell, readers.get(row.task) or CellReader(self._tasks[row.task], values={}))
+            except ValueError as error:
+                self._fault(f"the label is {row.cell!r}, for {row.task}: {error}", row.where, row.image)
+                continue
+            earlier = first.setdefault(row.task, row)
+            if labels.setdefault(row.task, label) != label:
+                message = "two rows give a photo different labels for one task. Keep one"
+                self._fault(message, f"{earlier.where} and {row.where}: {row.image}, {row.task}", row.image)
+        return labels
+
+    def review(self) -> None:
+        """Once every folder has been read, report the rows that found no photo, or several."""
+        for row in self._rows:
+            where = f"{row.where}: {row.image!r}"
+            if not row.files:
+                self._fault("the dataset has no such photo. Correct the name", where, row.image)
+            elif len(row.files) > 1:
+                message = "a name matches several files. Write its folder and extension"
+                self._fault(message, f"{where} matches {first_few(sorted(row.files))}", row.image)
+            elif not row.used:
+                message = "corrected photos are left out of the dataset, so their labels are not used"
+                self._findings.add("unused_correction", message, where, row.image, is_error=False)
+
+    def _fault(self, message: str, where: str, image: str = "") -> None:
+        self._findings.add("bad_correction", f"corrections: {message}", where, image)
+
+
+def _read_label(cell: str, reader: CellReader) -> Label | None:
+    """A class means itself, as in the sheet's other columns, even where ``values:`` recodes the master table."""
+    if fold(cell) == "unknown":
+        return None
+    if (found := read_class(cell, reader.task)) is not None:
+        return (found,)
+    meanings = reader.terms | reader.values
+    if fold_value(cell) not in meanings:
+        raise ValueError(f"expected {expected(reader.task)}, unknown, or a value that the datasets file explains")
+    return meanings[fold_value(cell)]
