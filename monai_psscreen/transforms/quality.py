@@ -7,8 +7,13 @@ from monai_psscreen.transforms.preparation import PreparedPhoto
 
 MIN_EYE_PIXELS = 112
 _SIDE = 64
-_RADIUS = np.hypot(*np.meshgrid(*[np.linspace(-1, 1, _SIDE)] * 2))
+_MIN_VISIBLE = 0.65
+_FEATURELESS, _CLEAR = 0.007, 0.08
+_ACROSS, _DOWN = np.meshgrid(*[np.linspace(-1, 1, _SIDE)] * 2)
+_RADIUS = np.hypot(_ACROSS, _DOWN)
 _CENTRE, _CORNERS = _RADIUS < 0.8, _RADIUS > 1.3
+# An orthonormal basis of the polynomials up to the fourth degree: any smooth lighting of the centre.
+_SMOOTH = np.linalg.qr(np.stack([(_ACROSS**i * _DOWN**j)[_CENTRE] for i in range(5) for j in range(5 - i)], axis=1))[0]
 
 
 def doubt(photo: PreparedPhoto, *, whole_eye: bool = True) -> str:
@@ -17,8 +22,8 @@ def doubt(photo: PreparedPhoto, *, whole_eye: bool = True) -> str:
     Args:
         whole_eye: false for a part of the eye, such as the disc or the chamber angle, whose size and look are open.
     """
-    small = cv2.resize(_without_padding(photo.pixels), (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
-    pixels = small.astype(np.float32)
+    shown = _without_padding(photo.pixels)
+    pixels = cv2.resize(shown, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA).astype(np.float32)
     centre = pixels[_CENTRE]
     if pixels[2:-2, 2:-2].std((0, 1)).max() < 1:
         return "blank"
@@ -30,8 +35,17 @@ def doubt(photo: PreparedPhoto, *, whole_eye: bool = True) -> str:
         return "far too bright" if np.mean((centre > 245).all(1)) > 0.5 else ""
     if _is_round(pixels) and np.mean((centre[:, :2] > 245).all(1)) > 0.5:  # red alone clips in many good photos
         return "far too bright"
-    if not _is_colour_fundus(pixels):
+    red, green, blue = np.median(centre[centre.max(1) > 10], axis=0) + 1
+    if blue > 1.2 * red and blue > green and _is_colour_fundus(pixels[..., ::-1]):
+        # A cataract can be grey-blue, but not also show the retina clearly.
+        if blue > 1.7 * red or _structure(pixels) > _CLEAR:
+            return "red and blue look swapped"
+    if not _is_colour_fundus(pixels) or green > 1.5 * max(red, blue):
         return "not a colour fundus photo"
+    if (visible := _visible_share(pixels, shown.shape[:2])) < _MIN_VISIBLE:
+        return f"mostly in shadow or cut off: {visible:.0%} of the retina is visible"
+    if _structure(pixels) < _FEATURELESS:
+        return "no retina can be seen"
     if (width := max(photo.geometry.window[2:])) < MIN_EYE_PIXELS:
         return f"too small: the eye is {width:.0f} pixels wide"
     return ""
@@ -40,6 +54,19 @@ def doubt(photo: PreparedPhoto, *, whole_eye: bool = True) -> str:
 def _without_padding(pixels: np.ndarray) -> np.ndarray:
     left, top, width, height = cv2.boundingRect(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY))
     return pixels[top : top + height, left : left + width] if width else pixels
+
+
+def _visible_share(pixels: np.ndarray, shape: tuple[int, ...]) -> float:
+    """The lit area, over that of a whole circle. The crop may have taken a deep shadow away, hence the ``shape``."""
+    brightest = pixels.max(2)
+    lit = brightest > 0.3 * np.percentile(brightest[brightest > 4], 90)
+    return float(lit.mean() * min(shape) / max(shape) / (np.pi / 4))
+
+
+def _structure(pixels: np.ndarray) -> float:
+    """How far the centre departs from smooth lighting, as a share of its brightness. A dense cataract still does."""
+    grey = cv2.GaussianBlur(pixels.mean(2), (0, 0), 0.7)[_CENTRE]
+    return float(np.percentile(np.abs(grey - _SMOOTH @ (_SMOOTH.T @ grey)), 98) / (grey.mean() + 10))
 
 
 def _is_round(pixels: np.ndarray) -> bool:

@@ -18,6 +18,12 @@ def judge(photo, size=160):
     return doubt(prepare_photo(photo, size=size))
 
 
+def glow(colour):
+    """An aperture with nothing in it, as an eyelid leaves it."""
+    radius = np.hypot(*np.meshgrid(*[np.linspace(-1, 1, 300)] * 2))
+    return (((1 - 0.3 * radius**2) * (radius < 1))[..., None] * colour).astype(np.uint8)
+
+
 def chart(kind):
     figure = Figure(facecolor="black" if kind == "dark pie" else "white")
     axes = figure.subplots()
@@ -50,11 +56,23 @@ def screenshot(background, ink):
         (cv2.multiply(PIXELS, (6, 6, 6)), "far too bright"),
         (PIXELS[::4, ::4], "too small"),
         (PIXELS[..., 1], "not a colour fundus photo"),
+        (PIXELS[..., [1, 0, 2]], "not a colour fundus photo"),
+        (PIXELS[..., ::-1], "red and blue look swapped"),
+        (np.concatenate([PIXELS[:170] // 12, PIXELS[170:]]), "mostly in shadow"),
+        (np.concatenate([PIXELS[:, :150], PIXELS[:, 150:] // 6], axis=1), "mostly in shadow"),
+        (glow((200, 120, 90)), "no retina can be seen"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_each_doubt_is_named(photo, reason):
     assert judge(photo).startswith(reason)
+
+
+def test_a_grey_blue_cataract_passes():
+    hazy = 0.1 * cv2.GaussianBlur(PIXELS, (0, 0), 2) + glow((100, 115, 150))[18:282, 6:294] * PIXELS.any(
+        2, keepdims=True
+    )
+    assert judge(hazy.astype(np.uint8)) == ""
 
 
 def test_sharp_and_blurred_eyes_pass():
