@@ -74,6 +74,10 @@ class Origin(BaseModel):
     moved: dict[str, dict[str, float]] = {}
     weights_sha256: str | None = None
 
+    @property
+    def cache_precision(self) -> str:
+        return self.settings.get("cache_precision", "float32")
+
     def lineage(self) -> Iterator["Origin"]:
         """This origin, and those of the models that it was fine-tuned from."""
         yield self

@@ -151,6 +151,7 @@ class TrainingSettings(RunSettings):
     stages: PositiveInt | None = None
     quotas_by_size: bool = False
     cached_views: NonNegativeInt = 0
+    cache_precision: Literal["auto", "float32", "bfloat16"] = "float32"
     backbone_learning_rate: PositiveFloat | None = None
     layer_decay: float = Field(1.0, gt=0, le=1)
     head_width: int = Field(1024, ge=2)
@@ -234,6 +235,7 @@ class InferenceSettings(ScoringSettings):
     heatmaps: NonNegativeInt | Literal["all"] = 50
     patient_from_name: re.Pattern[str] | None = None
     patient_table: Location | None = None
+    patient_from_dicom: bool = True
     patient_column: str = "patient"
     image_column: Names = ["image"]
     table_sheet: str | None = None

@@ -86,11 +86,11 @@ class Screener:
             photos, boxes: as for :meth:`predict`.
             options: ``patient_from_name`` or ``patient_table``, and inference's other settings for patients.
         """
-        if not options.get("patient_from_name") and not options.get("patient_table"):
-            raise InputError("Give patient_from_name or patient_table.")
         predictions, settings = self._screen(photos, boxes, _PATIENT_OPTIONS, options)
         names = [result.name for result in predictions.results]
-        patients = find_patients(settings, names) or {}
+        patients = find_patients(settings, names)
+        if patients is None:
+            raise InputError("Give patient_from_name or patient_table, or DICOM files that have a PatientID.")
         photos_without_patient(settings, names, patients)
         return pd.DataFrame(predictions.referrals(patients), columns=Referral._fields)
 

@@ -16,6 +16,7 @@ from monai_psscreen.data.cache import read_entry, write_entry
 from monai_psscreen.data.dataset import PhotoDataset, default_batch_size
 from monai_psscreen.errors import InputError
 from monai_psscreen.networks import Backbone
+from monai_psscreen.networks.precision import at_precision, fastest_precision
 from monai_psscreen.transforms.augmentation import RandFundusAugmentd, to_unit_range
 from monai_psscreen.transforms.dictionary import to_tensor
 
@@ -33,17 +34,25 @@ class FrozenFeatureDataset(PhotoDataset):
         data: an item's ``view``, if above 0, numbers a fixed augmentation of its photo.
         network: has one :class:`Backbone`, with frozen stages. With None, this is a plain :class:`PhotoDataset`.
         device: where ``fill_cache`` computes.
+        precision: in which it does: ``float32``, ``bfloat16``, or ``auto`` for the faster of the two.
         options: see :class:`PhotoDataset`.
     """
 
     def __init__(
-        self, data: Sequence[dict[str, Any]], *, network: Any, device: torch.device | str = "cpu", **options: Any
+        self,
+        data: Sequence[dict[str, Any]],
+        *,
+        network: Any,
+        device: torch.device | str = "cpu",
+        precision: str = "float32",
+        **options: Any,
     ) -> None:
         super().__init__(data, **options)
         self._device = torch.device(device)
+        self._precision = fastest_precision(self._device) if precision == "auto" else precision
         self._frozen = None if network is None else self._frozen_part(network)
         if self._frozen is not None:
-            digest = hashlib.sha256(repr(self._frozen).encode())
+            digest = hashlib.sha256(f"{self._frozen!r} {self._precision}".encode())
             for tensor in (*self._frozen.parameters(), *self._frozen.buffers()):
                 digest.update(tensor.detach().numpy().tobytes())
             self._weights = digest.hexdigest()
@@ -94,7 +103,9 @@ class FrozenFeatureDataset(PhotoDataset):
 
     @torch.no_grad()
     def _compute(self, items: list[dict[str, Any]], frozen: Any, device: torch.device) -> np.ndarray:
-        features = _as_stored(frozen(torch.stack(list(map_in_threads(self._view, items))).to(device)))
+        images = torch.stack(list(map_in_threads(self._view, items))).to(device)
+        with at_precision(frozen, device, self._precision):
+            features = _as_stored(frozen(images))
         if not np.isfinite(features).all():
             raise InputError("This backbone's features do not fit the cache's float16. Set cached_views to 0.")
         for item, values in zip(items, features, strict=True):

@@ -52,7 +52,13 @@ def score_items(
     network = model.load_network()
     cached = ready_for_cache(model, network) if cache_dir else None
     dataset = FrozenFeatureDataset(
-        items, network=cached, size=model.image_size, crop=model.crop, cache_dir=cache_dir, device=device
+        items,
+        network=cached,
+        size=model.image_size,
+        crop=model.crop,
+        cache_dir=cache_dir,
+        device=device,
+        precision=model.info.origin.cache_precision,
     )
     tune_for(device)
     dataset.fill_cache()

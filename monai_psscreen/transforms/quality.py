@@ -36,15 +36,15 @@ def doubt(photo: PreparedPhoto, *, whole_eye: bool = True) -> str:
     if _is_round(pixels) and np.mean((centre[:, :2] > 245).all(1)) > 0.5:  # red alone clips in many good photos
         return "far too bright"
     red, green, blue = np.median(centre[centre.max(1) > 10], axis=0) + 1
-    if blue > 1.2 * red and blue > green and _is_colour_fundus(pixels[..., ::-1]):
-        # A cataract can be grey-blue, but not also show the retina clearly.
-        if blue > 1.7 * red or _structure(pixels) > _CLEAR:
-            return "red and blue look swapped"
+    structure = _structure(pixels)
+    too_blue = blue > (1.2 if structure > _CLEAR else 1.7) * red  # a cataract can be grey-blue, but not also clear
+    if too_blue and blue > green and _is_colour_fundus(pixels[..., ::-1]):
+        return "red and blue look swapped"
     if not _is_colour_fundus(pixels) or green > 1.5 * max(red, blue):
         return "not a colour fundus photo"
     if (visible := _visible_share(pixels, shown.shape[:2])) < _MIN_VISIBLE:
         return f"mostly in shadow or cut off: {visible:.0%} of the retina is visible"
-    if _structure(pixels) < _FEATURELESS:
+    if structure < _FEATURELESS:
         return "no retina can be seen"
     if (width := max(photo.geometry.window[2:])) < MIN_EYE_PIXELS:
         return f"too small: the eye is {width:.0f} pixels wide"

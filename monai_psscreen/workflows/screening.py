@@ -12,7 +12,7 @@ from monai_psscreen._results import EARLIER
 from monai_psscreen._text import fold
 from monai_psscreen.data.folder_dataset import OK, file_stamp
 from monai_psscreen.data.labels.folders import PhotoIndex, is_photo, walk, without_suffix
-from monai_psscreen.data.labels.patients import patients_from_names, patients_from_table
+from monai_psscreen.data.labels.patients import patients_from_dicom, patients_from_names, patients_from_table
 from monai_psscreen.data.labels.sidecars import boxes_from_folder, boxes_from_table
 from monai_psscreen.data.labels.tables import read_table
 from monai_psscreen.decisions import Decisions
@@ -157,7 +157,7 @@ def find_patients(settings: InferenceSettings, names: Sequence[str]) -> dict[str
     if settings.patient_from_name:
         return patients_from_names(names, settings.patient_from_name)
     if not settings.patient_table:
-        return None
+        return (patients_from_dicom(settings.dataset_dir, names) if settings.patient_from_dicom else None) or None
     return patients_from_table(
         _photos(settings.dataset_dir, names),
         settings.patient_table,
