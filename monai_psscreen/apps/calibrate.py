@@ -49,7 +49,9 @@ def calibrate(
     )
     with sole_writer(bundle / "models"):
         if reset:
-            _refuse("--reset", labelled | {"--photos": photos, "--rate": rate, "--referral": referral})
+            _refuse("--reset", {"--photos": photos, "--rate": rate})
+            if idle := [flag for flag, value in (labelled | {"--referral": referral}).items() if value]:
+                print(f"Beside --reset, {', '.join(idle)} has no effect.")
             _reset(StoredModel(bundle))
         elif photos and rate:
             _refuse("--photos and --rate", labelled)
