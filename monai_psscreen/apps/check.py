@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from pathlib import Path
 
+from monai_psscreen._text import fold
 from monai_psscreen.data import Collection, Problem, Record, read_datasets
 from monai_psscreen.data.labels.inspection import inspect_photos
 from monai_psscreen.errors import InputError
@@ -21,10 +22,11 @@ def check(datasets: Path, *, output: Path, as_json: bool) -> int:
     except InputError as error:
         if not as_json:
             raise
-        _print_json({}, {}, [Problem(kind="datasets_file", message=str(error))])
+        _print_json({}, {}, [Problem(kind="datasets_file", message=str(error))], {})
         return 1
 
-    problems = _merged(collection.problems, list(inspect_photos(collection.records)))
+    inspection = inspect_photos(collection)
+    problems = _merged(collection.problems, inspection.problems)
     records = defaultdict(list)
     for record in collection.records:
         records[record.dataset].append(record)
@@ -32,12 +34,13 @@ def check(datasets: Path, *, output: Path, as_json: bool) -> int:
     for name, own in records.items():
         if own:
             write_contact_sheet(output / (re.sub(r"[^\w-]", "_", name) + ".jpg"), own)
+    excludes = _excludes(inspection.to_exclude, records)
 
     if as_json:
-        _print_json(records, counts, problems)
+        _print_json(records, counts, problems, excludes)
     else:
         _print_tables(collection, records, counts)
-        for problem in sorted(problems, key=lambda problem: problem.is_error):
+        for problem in problems:
             print(f"{'ERROR' if problem.is_error else 'warning'}: {problem.message}")
         errors = sum(problem.is_error for problem in problems)
         print(f"\n{errors} error(s), {len(problems) - errors} warning(s). Look at the prepared photos in {output}.")
@@ -45,8 +48,23 @@ def check(datasets: Path, *, output: Path, as_json: bool) -> int:
 
 
 def _merged(cheap: list[Problem], thorough: list[Problem]) -> list[Problem]:
-    """The thorough search finds again the duplicates that the cheap one did."""
-    return [problem for problem in cheap if problem.kind != "duplicate"] + thorough
+    """Errors first. The thorough search finds again the duplicates that the cheap one did."""
+    problems = [problem for problem in cheap if problem.kind != "duplicate"] + thorough
+    return sorted(problems, key=lambda problem: not problem.is_error)
+
+
+def _excludes(unwanted: list[Record], records: dict[str, list[Record]]) -> dict[str, list[str]]:
+    """By dataset, names that match no other photo."""
+    endings = {
+        (record.dataset, fold(record.name[slash.end() :]))
+        for own in records.values()
+        for record in own
+        for slash in re.finditer("/", record.name)
+    }
+    excludes = defaultdict(set)
+    for record in unwanted:
+        excludes[record.dataset].add(("./" if (record.dataset, fold(record.name)) in endings else "") + record.name)
+    return {name: sorted(excludes[name]) for name in records if name in excludes}
 
 
 def _count_labels(collection: Collection, dataset: str, records: list[Record]) -> LabelCounts:
@@ -54,7 +72,12 @@ def _count_labels(collection: Collection, dataset: str, records: list[Record]) -
     return {task: Counter(record.labels.get(task) for record in records) for task in collection.tasks if task in given}
 
 
-def _print_json(records: dict[str, list[Record]], counts: dict[str, LabelCounts], problems: list[Problem]) -> None:
+def _print_json(
+    records: dict[str, list[Record]],
+    counts: dict[str, LabelCounts],
+    problems: list[Problem],
+    excludes: dict[str, list[str]],
+) -> None:
     def by_value(labels: Counter[Label | None]) -> dict[str, int]:
         values = Counter(str(label[0]) if label and len(label) == 1 else "unknown" for label in labels.elements())
         return dict(sorted(values.items()))
@@ -63,8 +86,11 @@ def _print_json(records: dict[str, list[Record]], counts: dict[str, LabelCounts]
         name: {"images": len(records[name]), "labels": {task: by_value(labels) for task, labels in by_task.items()}}
         for name, by_task in counts.items()
     }
-    listed = [{"kind": problem.kind, "message": problem.message, "images": problem.images} for problem in problems]
-    print(json.dumps({"datasets": datasets, "problems": listed}, indent=2))
+    listed = [
+        {"kind": problem.kind, "message": problem.message, "images": problem.images, "error": problem.is_error}
+        for problem in problems
+    ]
+    print(json.dumps({"datasets": datasets, "problems": listed, "exclude": excludes}, indent=2))
 
 
 def _print_tables(collection: Collection, records: dict[str, list[Record]], counts: dict[str, LabelCounts]) -> None:
@@ -77,6 +103,8 @@ def _print_tables(collection: Collection, records: dict[str, list[Record]], coun
         if masks := sum(record.mask is not None for record in records[name]):
             parts.append(f"{masks} with a mask")
         parts += [f"{count} left out ({reason})" for reason, count in collection.left_out[name].items()]
+        if name in collection.corrected:
+            parts.append(f"{collection.corrected[name]} label(s) changed by corrections")
         print(f"{name}: {len(records[name])} photos" + (f"; {', '.join(parts)}" if parts else ""))
         for task, labels in by_task.items():
             known = sorted((label, count) for label, count in labels.items() if label)

@@ -1,41 +1,66 @@
-"""Finding photos that were resized and saved again, by a 256-bit perceptual hash."""
+"""Finding photos that were resized and saved again: a perceptual hash proposes pairs, and their detail decides."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 from PIL import Image
+from scipy.cluster.hierarchy import DisjointSet
 
-HASH_BYTES = 32
 _MAX_DISTANCE = 12
+_NEIGHBOURS = 16
+_MIN_CORRELATION = 0.7
 
 
-def perceptual_hash(pixels: np.ndarray) -> np.ndarray:
-    """Which of the 16 x 16 lowest frequencies of the uncropped photo lie above their median, as 32 bytes."""
-    grey = Image.fromarray(pixels).convert("L").resize((64, 64), Image.Resampling.LANCZOS)
-    spectrum = cv2.dct(np.asarray(grey, np.float32))[:16, :16]
-    return np.packbits(spectrum > np.median(spectrum))
+class Signature(NamedTuple):
+    """Of the uncropped photo.
+
+    Args:
+        bits: which of the 16 x 16 lowest frequencies lie above their median, as 32 bytes.
+        detail: the vessels and spots. It leaves out the aperture, which decides the bits of a dim or hazy photo.
+    """
+
+    bits: np.ndarray
+    detail: np.ndarray
+
+
+def signature_of(pixels: np.ndarray) -> Signature:
+    grey = np.asarray(Image.fromarray(pixels).convert("L").convert("F").resize((64, 64), Image.Resampling.LANCZOS))
+    spectrum = cv2.dct(grey)[:16, :16]
+    inside = cv2.erode((grey > np.percentile(grey, 90) / 4).astype(np.uint8), np.ones((7, 7), np.uint8))
+    detail = (cv2.GaussianBlur(grey, (3, 3), 0) - cv2.GaussianBlur(grey, (5, 5), 2))[::2, ::2] * inside[::2, ::2]
+    detail = np.sign(detail) * np.sqrt(np.abs(detail))  # or the optic disc would outweigh all else
+    unit = detail.ravel() / max(float(np.linalg.norm(detail)), 1e-6)
+    return Signature(np.packbits(spectrum > np.median(spectrum)), unit.astype(np.float16))
+
+
+def copies(signatures: Sequence[Signature]) -> list[set[int]]:
+    """The groups of two or more that show the same photo."""
+    groups = DisjointSet(range(len(signatures)))
+    hashes = np.array([signature.bits for signature in signatures], np.uint8).reshape(-1, 32)
+    details = np.array([signature.detail for signature in signatures], np.float32)
+    for first, second in similar_pairs(hashes):
+        if not groups.connected(first, second) and details[first] @ details[second] >= _MIN_CORRELATION:
+            groups.merge(first, second)
+    return [group for group in groups.subsets() if len(group) > 1]
 
 
 def similar_pairs(hashes: np.ndarray) -> Iterator[tuple[int, int]]:
     """Pairs of rows of (photos, 32) that differ in at most 12 bits. A pair may come more than once.
 
-    Cut into 13 pieces, two such hashes agree in at least one. Only hashes that do are compared, which spares
-    comparing every pair.
+    Cut into 13 pieces, two such hashes agree in at least one. So the hashes are sorted with each piece in front in
+    turn, and each is compared with the 16 after it. That finds every pair unless more than 17 hashes share a piece,
+    and in such a crowd it still finds the closest.
     """
     words = np.ascontiguousarray(hashes).view(np.uint64)
     bits = np.unpackbits(hashes, axis=1)
     pieces = _MAX_DISTANCE + 1
     for piece in range(pieces):
-        chosen = bits[:, piece::pieces]  # interleaved, because all eyes agree in the lowest frequencies
-        keys = chosen @ (1 << np.arange(chosen.shape[1], dtype=np.int32))
-        order = np.argsort(keys, kind="stable")
-        keys = keys[order]
-        # Compare each hash with the one `step` places on, for as long as any such pair shares its key.
-        first, step = np.arange(len(keys)), 1
-        while len(first := first[first + step < len(keys)]):
-            first = first[keys[first] == keys[first + step]]
-            left, right = order[first], order[first + step]
-            close = np.bitwise_count(words[left] ^ words[right]).sum(1) <= _MAX_DISTANCE
-            yield from zip(left[close].tolist(), right[close].tolist(), strict=True)
-            step += 1
+        # Interleaved, because all eyes agree in the lowest frequencies.
+        columns = np.argsort((np.arange(bits.shape[1]) - piece) % pieces, kind="stable")
+        order = np.lexsort(np.packbits(bits[:, columns], axis=1).T[::-1])
+        for step in range(1, _NEIGHBOURS + 1):
+            pairs = np.stack([order[:-step], order[step:]], axis=1)
+            close = np.bitwise_count(words[pairs[:, 0]] ^ words[pairs[:, 1]]).sum(1) <= _MAX_DISTANCE
+            yield from map(tuple, np.sort(pairs[close]).tolist())

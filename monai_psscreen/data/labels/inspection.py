@@ -1,6 +1,10 @@
 """The checks that decode every photo."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
+from typing import NamedTuple
 
 import numpy as np
 from tqdm import tqdm
@@ -8,48 +12,65 @@ from tqdm import tqdm
 from monai_psscreen._threads import map_in_threads
 from monai_psscreen.data.labels.annotations import mask_problems
 from monai_psscreen.data.labels.checks import disagreements
-from monai_psscreen.data.labels.duplicates import HASH_BYTES, perceptual_hash, similar_pairs
+from monai_psscreen.data.labels.collection import Collection
+from monai_psscreen.data.labels.confounding import Look, confounded_labels, look_of
+from monai_psscreen.data.labels.duplicates import Signature, copies, signature_of
 from monai_psscreen.data.labels.records import Problem, Record
 from monai_psscreen.data.labels.splits import linked_groups
 from monai_psscreen.errors import first_few
-from monai_psscreen.transforms.preparation import prepare_photo
+from monai_psscreen.transforms.preparation import Region, prepare_photo
 from monai_psscreen.transforms.reading import PhotoError, read_reduced
 
+_DARK = 20
+_EYE_IN_NAME = re.compile(r"(?<![a-z])(?:(left|l|os)|right|r|od)(?![a-z])")
 
-def inspect_photos(records: Sequence[Record]) -> Iterator[Problem]:
-    """Report the photos that cannot be read, and each group of duplicates."""
-    files = [
-        record
-        for record in {(record.dataset, record.name): record for record in records}.values()
-        if record.fingerprint
-    ]
-    hashes = np.zeros((len(files), HASH_BYTES), np.uint8)
+
+class Inspection(NamedTuple):
+    """The problems found, and the photos that are best left out for them."""
+
+    problems: list[Problem]
+    to_exclude: list[Record]
+
+
+class _Seen(NamedTuple):
+    signature: Signature
+    look: Look
+    is_dark: bool
+
+
+def inspect_photos(collection: Collection) -> Inspection:
+    files = [record for record in {(r.dataset, r.name): r for r in collection.records}.values() if record.fingerprint]
+    problems, to_exclude = [], [record for record in collection.records if not record.fingerprint]
     readable: list[Record] = []
-    results = tqdm(map_in_threads(_hash, files), "Reading photos", len(files), leave=False, unit="photo", disable=None)
+    seen: list[_Seen] = []
+    results = tqdm(map_in_threads(_see, files), "Reading photos", len(files), leave=False, unit="photo", disable=None)
     for record, result in zip(files, results, strict=True):
         if isinstance(result, str):
             message = f"{record.dataset}: {record.path}: {result}. Replace it, or name it under exclude:."
-            yield Problem(kind="unreadable_image", message=message, images=(record.name,))
+            problems.append(Problem(kind="unreadable_image", message=message, images=(record.name,)))
+            to_exclude.append(record)
         else:
-            hashes[len(readable)] = result
             readable.append(record)
+            seen.append(result)
 
-    yield from mask_problems(readable)
-    yield from filter(None, map_in_threads(_box_problem, [record for record in readable if record.box]))
+    problems += mask_problems(readable)
+    problems += filter(None, map_in_threads(_box_problem, [r for r in readable if isinstance(r.box, Region)]))
+    problems += confounded_labels(readable, [each.look for each in seen], is_sorted_by=collection.is_sorted_by)
+    problems += _dark_photos([record for record, each in zip(readable, seen, strict=True) if each.is_dark])
+    for group in _duplicates(readable, seen):
+        problems.append(_duplicate(group))
+        to_exclude += _spare_copies(group)
+    return Inspection(problems, to_exclude)
 
-    distinct, which = np.unique(hashes[: len(readable)], axis=0, return_inverse=True)
-    pairs = [(index, pair) for pair in set(similar_pairs(distinct)) for index in pair]
-    family = {index: group[0] for group in linked_groups(len(distinct), pairs) for index in group}
-    for group in linked_groups(len(readable), enumerate(family[index] for index in which.ravel().tolist())):
-        if len(group) > 1:
-            yield _duplicate([readable[index] for index in group])
 
-
-def _hash(record: Record) -> np.ndarray | str:
+def _see(record: Record) -> _Seen | str:
     try:
-        return perceptual_hash(read_reduced(record.path, min_side=256)[0])
+        pixels, size, _ = read_reduced(record.path, min_side=256)
     except PhotoError as error:
         return str(error)
+    height, width = pixels.shape[:2]
+    middle = pixels[height // 4 : height - height // 4 : 4, width // 4 : width - width // 4 : 4]
+    return _Seen(signature_of(pixels), look_of(pixels, size), bool(np.percentile(middle.max(2), 90) < _DARK))
 
 
 def _box_problem(record: Record) -> Problem | None:
@@ -60,12 +81,54 @@ def _box_problem(record: Record) -> Problem | None:
     return None
 
 
+def _dark_photos(records: Sequence[Record]) -> Iterator[Problem]:
+    by_dataset = defaultdict(list)
+    for record in records:
+        by_dataset[record.dataset].append(record.name)
+    for dataset, names in by_dataset.items():
+        message = (
+            f"{dataset}: {len(names)} photo(s) are nearly black: {first_few(names)}. See whether they show an eye."
+        )
+        yield Problem(kind="dark_image", message=message, images=tuple(names), is_error=False)
+
+
+def _duplicates(records: Sequence[Record], seen: Sequence[_Seen]) -> list[list[Record]]:
+    """Nearly black photos all look alike, so they are copies only if their files are identical."""
+    distinct = list({record.fingerprint: at for at, record in enumerate(records) if not seen[at].is_dark}.values())
+    families = copies([seen[at].signature for at in distinct])
+    links: list[tuple[int, str | int]] = [(at, record.fingerprint) for at, record in enumerate(records)]
+    links += [(distinct[member], number) for number, family in enumerate(families) for member in family]
+    return [[records[at] for at in group] for group in linked_groups(len(records), links) if len(group) > 1]
+
+
 def _duplicate(group: list[Record]) -> Problem:
     identical = len({record.fingerprint for record in group}) == 1
     message = "Identical files" if identical else "The same photo, saved again"
     message += f": {first_few([f'{record} ({record.split})' for record in group])}."
+    eyes: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for record in group:
+        if record.patient:
+            eyes[record.dataset][record.patient].update(filter(None, [_eye(record)]))
+    for patients in eyes.values():
+        if len(patients) > 1:
+            message += f" They are under {len(patients)} patients: {first_few(list(patients))}."
+        if both := [patient for patient, own in patients.items() if len(own) > 1]:
+            message += f" They stand for both eyes of {first_few(both)}."
     if len({record.split for record in group}) > 1:
         message += " They are in different splits."
     if tasks := disagreements(group):
         message += f" Their labels disagree on {first_few(tasks)}."
     return Problem(kind="duplicate", message=message, images=tuple(record.name for record in group), is_error=False)
+
+
+def _eye(record: Record) -> str:
+    named = _EYE_IN_NAME.search(PurePosixPath(record.name).stem.lower())
+    return record.eye or (("left" if named[1] else "right") if named else "")
+
+
+def _spare_copies(group: list[Record]) -> list[Record]:
+    """All if their labels disagree. Otherwise a test photo is kept first, and a copy that adds a label stays too."""
+    if disagreements(group):
+        return group
+    kept, *others = sorted(group, key=lambda record: (record.split != "test", -len(record.labels)))
+    return [record for record in others if record.split != kept.split or record.labels.keys() <= kept.labels.keys()]

@@ -1,0 +1,147 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from monai_psscreen.cli import main
+from monai_psscreen.data.labels.duplicates import similar_pairs
+from monai_psscreen.data.synthetic import Camera, draw_findings, draw_fundus
+from tests.helpers import fundus, write_datasets
+
+
+@pytest.fixture
+def check(tmp_path, capsys):
+    def check(*entries):
+        datasets = write_datasets(tmp_path / "d.yaml", *entries)
+        status = main(["check", str(datasets), "--json", "--output", str(tmp_path / "sheets")])
+        return json.loads(capsys.readouterr().out) | {"status": status}
+
+    return check
+
+
+def of_kind(result, kind):
+    return [problem for problem in result["problems"] if problem["kind"] == kind]
+
+
+def save(path, pixels):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path)
+
+
+@pytest.fixture(scope="module")
+def eyes():
+    """Small, and with no finding that changes the colours."""
+    random = np.random.default_rng(0)
+    drawn = (draw_fundus(draw_findings(random) | {"cataract": 0}, Camera(), random)[0] for _ in range(60))
+    return [pixels[::3, ::3] for pixels in drawn]
+
+
+def clinic(folder, photos, labels, *, name="clinic", task="glaucoma"):
+    """``photos`` maps names to pixels. Each is a patient of its own."""
+    for file, pixels in photos.items():
+        save(folder / name / file, pixels)
+    rows = [f"{file},{label}" for file, label in zip(photos, labels, strict=True)]
+    (folder / f"{name}.csv").write_text("\n".join(["image,label", *rows]))
+    return {"name": name, "images": name, "table": f"{name}.csv", "labels": {task: "label"}, "split": "train"}
+
+
+def cut_off(pixels):
+    return pixels * (np.abs(np.linspace(-1, 1, len(pixels))) < 0.75)[:, None, None].astype(np.uint8)
+
+
+def tinted(pixels):
+    return (pixels * [0.8, 1.1, 1.2]).clip(0, 255).astype(np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("folder", "camera", "cause"),
+    [
+        ("old/", np.copy, "the folder gives glaucoma away. Of the photos in old/"),
+        ("", lambda pixels: np.repeat(np.repeat(pixels, 2, 0), 2, 1), "size gives glaucoma away. Of the photos of 192"),
+        ("", cut_off, "camera's look gives glaucoma away"),
+        ("", tinted, "camera's look gives glaucoma away. Of the photos whose ratio of red"),
+    ],
+)
+def test_a_camera_with_only_positives(check, eyes, tmp_path, folder, camera, cause):
+    photos = {f"{folder}{at}.png": camera(eye) for at, eye in enumerate(eyes[:20])}
+    photos |= {f"{at}.png": eyes[at] for at in range(20, 60)}
+    result = check(clinic(tmp_path, photos, [int(at < 20 or at % 8 == 7) for at in range(60)]))
+    (problem,) = of_kind(result, "confounded_label")
+    assert cause in problem["message"] and "20 of 20 are positive, against 5 of 40" in problem["message"]
+    assert (problem["images"], result["status"]) == (list(photos)[:20], 0)
+    assert not of_kind(check(clinic(tmp_path, photos, [at % 2 for at in range(60)])), "confounded_label")
+
+
+def test_a_dataset_with_only_negatives(check, eyes, tmp_path):
+    east = clinic(tmp_path, {f"{at}.png": eyes[at] for at in range(30)}, [0] * 30, name="east")
+    west = clinic(tmp_path, {f"{at}.png": eyes[at] for at in range(30, 60)}, [0, 1] * 15, name="west")
+    (problem,) = of_kind(check(east, west), "confounded_label")
+    assert "0 of 30 in east, 15 of 30 in west" in problem["message"]
+    assert not of_kind(check(east | {"split": "test"}, west), "confounded_label")
+
+
+def test_what_is_meant_to_tell_the_label_is_no_confounder(check, eyes, tmp_path):
+    for at, eye in enumerate(eyes):
+        save(tmp_path / f"photos/{at % 2}/{at}.png", tinted(eye) if at % 2 else eye)
+    assert not of_kind(check({"name": "a", "images": "photos", "labels": {"cataract": "folder"}}), "confounded_label")
+
+
+def test_dark_and_featureless_photos_are_no_copies(check, eyes, tmp_path):
+    aperture = np.repeat(fundus().any(2, keepdims=True), 3, 2).astype(np.uint8)
+    photos = {f"dark{level}.png": aperture * level for level in (0, 2, 3, 5)}
+    photos |= {f"hazy{at}.png": aperture * (120 + fundus(at) // 64) for at in range(8)}
+    result = check(clinic(tmp_path, photos, [0, 1] * 6))
+    assert not of_kind(result, "duplicate") and not result["exclude"]
+    assert [problem["images"] for problem in of_kind(result, "dark_image")] == [list(photos)[:4]]
+
+
+def test_the_suggested_excludes_leave_a_clean_dataset(check, eyes, tmp_path):
+    rows = [
+        ("1_left.png", 0, 1, "train", 1),
+        ("1_right.png", 0, 1, "train", 1),
+        ("2.png", 1, 2, "train", 0),
+        ("3.png", 1, 3, "test", 0),
+        ("4.png", 2, 4, "train", 0),
+        ("5.png", 2, 5, "train", 1),
+        ("sub/2.png", 3, 6, "train", 1),
+        ("broken.png", 4, 7, "train", 1),
+    ]
+    for name, eye, *_ in rows:
+        save(tmp_path / "photos" / name, eyes[eye])
+    (tmp_path / "photos/broken.png").write_text("no photo")
+    (tmp_path / "t.csv").write_text("\n".join(["image,eye,P,S,G", *("./" + ",".join(map(str, row)) for row in rows)]))
+    entry = {"name": "a", "images": "photos", "table": "t.csv", "patient": "P", "split": "S", "labels": {"amd": "G"}}
+    result = check(entry)
+    both_eyes, two_patients, disagreeing = (problem["message"] for problem in of_kind(result, "duplicate"))
+    assert "both eyes of 1" in both_eyes and "patients" not in both_eyes
+    assert "under 2 patients: 2, 3" in two_patients and "disagree" in disagreeing
+    assert [problem["error"] for problem in result["problems"]] == [True, False, False, False]
+
+    suggested = {"name": "a", "exclude": result["exclude"]["a"]}
+    assert suggested == {"name": "a", "exclude": ["./2.png", "1_right.png", "4.png", "5.png", "broken.png"]}
+    result = check(entry | suggested)
+    assert (result["problems"], result["datasets"]["a"]["images"]) == ([], 3)
+
+
+def test_a_copy_that_adds_a_label_is_kept(check, eyes, tmp_path):
+    east = clinic(tmp_path, {"a.png": eyes[0]}, [1], name="east")
+    shutil.copytree(tmp_path / "east", tmp_path / "west")
+    result = check(east, east | {"name": "west", "images": "west", "labels": {"amd": "label"}})
+    assert len(of_kind(result, "duplicate")) == 1 and not result["exclude"]
+
+
+def test_errors_are_printed_before_warnings(eyes, tmp_path, capsys):
+    datasets = write_datasets(tmp_path / "d.yaml", clinic(tmp_path, {"a.png": eyes[0], "b.png": eyes[1]}, [1, 1]))
+    (tmp_path / "clinic/b.png").write_text("no photo")
+    assert main(["check", str(datasets), "--output", str(tmp_path / "sheets")]) == 1
+    printed = capsys.readouterr().out
+    assert printed.index("ERROR: ") < printed.index("warning: ")
+
+
+def test_the_pairs_compared_grow_no_faster_than_the_photos():
+    bits = np.random.default_rng(0).random((1000, 256)) < 0.01
+    pairs = list(similar_pairs(np.packbits(bits, axis=1)))
+    assert len(pairs) <= 13 * 16 * len(bits)
+    assert len({index for pair in pairs for index in pair}) == len(bits)
