@@ -12,7 +12,7 @@ import torch
 from hypothesis import settings
 
 from monai_psscreen.apps.demo import SITES, draw_sites
-from tests.helpers import TINY, run
+from tests.helpers import TINY, draw_spots, evaluate, run, screen
 from tests.release.record import save_text_encoder
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -32,7 +32,8 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(items):
     """Tests that share a slow fixture stay in one process."""
     for item in items:
-        item.add_marker(pytest.mark.xdist_group("demo" if "demo" in item.fixturenames else item.path.stem))
+        shared = [name for name in ("demo", "learnt") if name in item.fixturenames]
+        item.add_marker(pytest.mark.xdist_group(shared[0] if shared else item.path.stem))
 
 
 def pytest_runtest_setup(item):
@@ -87,6 +88,29 @@ def trained(tmp_path_factory, tiny):
 def bundle(trained, tmp_path):
     """A bundle that a test may change."""
     return shutil.copytree(trained, tmp_path / "bundle", ignore=shutil.ignore_patterns("cache"))
+
+
+@pytest.fixture(scope="session")
+def spots(tmp_path_factory, tiny):
+    """Settings under which any sound method learns the findings of draw_spots."""
+    folder = tmp_path_factory.mktemp("spots")
+    data = {"datasets": draw_spots(folder), "cache_dir": folder / "cache", "image_size": 32, "crop": False}
+    recipe = {"steps_per_epoch": 20, "batch_size": 12, "learning_rate": 0.01, "keep": "last"}
+    return tiny | data | recipe | {"backbone": "test_resnet", "stages": 1, "frozen_stages": 0}
+
+
+@pytest.fixture(scope="session")
+def learnt(tmp_path_factory, tiny):
+    """The demo in small: a bundle that has learnt to see cataract, with its eval/ and results/. Tests only read it."""
+    root = tmp_path_factory.mktemp("learnt")
+    fewer = {name: site if site.unseen else site._replace(patients=20) for name, site in SITES.items()}
+    draw_sites(root, seed=0, sites=fewer)
+    recipe = {"backbone": "test_resnet", "stages": 1, "frozen_stages": 0, "learning_rate": 0.01, "keep": "last"}
+    recipe |= {"datasets": root / "datasets.yaml", "steps_per_epoch": 25, "batch_size": 12}
+    run("train", "quick", bundle_root=root, **tiny | recipe)
+    evaluate(root, root / "eval", report=True)
+    screen(root, root / "data/new_clinic/photos", root / "results", report=True, patient_from_name=r"(\d+)_")
+    return SimpleNamespace(root=root)
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import signal
 import sys
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from monai_psscreen.data.synthetic import Camera, draw_findings, draw_fundus
 
 CONFIGS = Path(__file__).parents[1] / "bundle" / "configs"
 GCNET = CONFIGS.parent / "gcnet" / "configs"
+DOCS = CONFIGS.parents[1] / "docs"
 TINY = {
     "backbone": "resnet18",
     "pretrained": "false",
@@ -29,6 +31,7 @@ TINY = {
     "learning_rate": 1e-3,
     "device": "cpu",
 }
+DINOV2 = {"backbone": "facebook/dinov2-small", "pretrained": True, "image_size": 56, "stages": 2}
 
 
 def open_workflow(*configs, **settings):
@@ -48,6 +51,20 @@ def run(*configs, **settings):
         while cause is not None and not isinstance(cause, InputError):
             cause = cause.__cause__
         raise (cause or error) from None
+
+
+def train_until_killed(name, **settings):
+    """For a child process, which dies without warning when a file is about to take this name for the second time."""
+    saves = []
+
+    def watch(event, arguments):
+        if event == "os.rename" and str(arguments[1]).endswith(name):
+            saves.append(event)
+            if len(saves) == 2:
+                signal.raise_signal(signal.SIGKILL)
+
+    sys.addaudithook(watch)
+    run("train", **settings)
 
 
 def command(config, *, launcher=(), overlays=(), **settings):
@@ -129,6 +146,34 @@ def draw_discs(folder, *, count=24, size=(40, 48), grades=2, masks=12, values=(2
         "labels": {"glaucoma": "grade"},
         "masks": {"folder": folder / "masks", "values": dict(zip(values, ["background", "rim", "cup"], strict=False))},
     }
+
+
+def draw_spots(folder, *, count=48, side=32):
+    """Two findings that a tiny network learns in seconds. Each site labels one, and the test site both."""
+    random, datasets = np.random.default_rng(0), []
+    colours = {"amd": (250, 235, 60), "glaucoma": (40, 40, 220)}
+    for name, tasks in (("a", ["amd"]), ("b", ["glaucoma"]), ("new", list(colours))):
+        (folder / name).mkdir(parents=True)
+        rows = ["image,amd,glaucoma,part"]
+        for index in range(count):
+            photo = np.array([170, 80, 45]) * random.uniform(0.8, 1.2, 3) + random.normal(0, 6, (side, side, 3))
+            findings = index % 2, index // 2 % 2
+            for found, colour, left in zip(findings, colours.values(), random.permutation([6, 17]), strict=True):
+                top = random.integers(6, side - 15)
+                photo[top : top + 9 * found, left : left + 9] = colour
+            Image.fromarray(photo.astype(np.uint8)).save(folder / name / f"{index}.png")
+            part = "test" if name == "new" else "valid" if index < 12 else "train"
+            rows.append(f"{index},{findings[0]},{findings[1]},{part}")
+        (folder / f"{name}.csv").write_text("\n".join(rows))
+        entry = {"name": name, "images": folder / name, "table": folder / f"{name}.csv", "split": "part"}
+        datasets.append(entry | {"labels": {task: task for task in tasks}})
+    return write_datasets(folder / "datasets.yaml", *datasets)
+
+
+def least_auc(bundle, datasets):
+    """Of the two findings of draw_spots. One may come out well by luck, but hardly both."""
+    figures = evaluate(bundle, bundle / "eval", datasets=datasets)["datasets"]["new"]
+    return min(figures[task]["AUC"] for task in ("amd", "glaucoma"))
 
 
 def write_datasets(path, *datasets, **top):

@@ -9,6 +9,8 @@ from monai_psscreen.transforms import read_photo
 from tests.helpers import evaluate, run
 from tests.photo_formats import LOSSLESS
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def real_model(shared, tmp_path_factory):

@@ -53,6 +53,7 @@ def test_check_properties(packed, sites, text_encoder):
     assert [path.name for path in packed.parents[1].iterdir()] == ["zoo"]
 
 
+@pytest.mark.slow
 def test_verification_and_exports(source, packed):
     files = {"config_file": str(packed / "configs/inference.json"), "meta_file": str(packed / "configs/metadata.json")}
     zoo.verify_net_in_out("network_def", **files)
@@ -107,6 +108,7 @@ def test_it_describes_the_model_and_holds_nothing_private(source, packed, sites,
         assert not [name for name in archive.namelist() for word in private if word.encode() in archive.read(name)]
 
 
+@pytest.mark.slow
 def test_the_package_that_it_carries_installs(packed, tmp_path):
     target = tmp_path / "site"
     subprocess.run(

@@ -29,6 +29,7 @@ def write_study(tiny, tmp_path):
     return write
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
 def test_an_interrupted_study_repeats_nothing_and_a_failure_loses_nothing(write_study, tmp_path, capsys):
     line = write_study(
@@ -66,6 +67,7 @@ def test_an_interrupted_study_repeats_nothing_and_a_failure_loses_nothing(write_
     assert (tmp_path / "out/study.png").stat().st_size > 5000
 
 
+@pytest.mark.slow
 def test_leaving_each_site_out(write_study, sites, tmp_path):
     def dataset(name, source, labels, **keys):
         folder = sites.root / "data" / source

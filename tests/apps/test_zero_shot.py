@@ -98,6 +98,7 @@ def test_flair_pads_right_and_below_and_refuses_other_weights(models, tmp_path):
         load_zero_shot("flair", str(tmp_path))
 
 
+@pytest.mark.slow
 def test_a_study_gives_aca_for_each(models, sites, tmp_path):
     variants = [{"name": name, "zero_shot": name, "weights": folder} for name, folder in models.items()]
     study = {"datasets": str(sites.datasets), "columns": ["new_clinic/ACA"], "variants": variants}

@@ -31,7 +31,7 @@ devices = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=p
 @devices
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_mixed_precision(device, precision, tiny, sites, tmp_path):
-    settings = {"device": device, "precision": precision, "steps_per_epoch": 1, "compile": False}
+    settings = {"device": device, "precision": precision, "steps_per_epoch": 1, "compile": False, "epochs": 1}
     trainer = open_workflow("train", bundle_root=tmp_path, **tiny | settings).parser.get_parsed_content("train#trainer")
     seen = set()
     trainer.network.backbone.parts[0].register_forward_hook(lambda *arguments: seen.add(arguments[2].dtype))
@@ -46,6 +46,7 @@ def test_mixed_precision(device, precision, tiny, sites, tmp_path):
     assert 0 < max(abs(probabilities(exact[name]) - probabilities(mixed[name])).max() for name in exact) < 0.02
 
 
+@pytest.mark.slow
 @devices
 @pytest.mark.parametrize("checkpointing", [False, True])
 def test_one_compiled_graph_serves_every_step(device, checkpointing, tiny, tmp_path):
@@ -102,6 +103,7 @@ def test_the_papers_recipe_fits_in_12_gb(sites, text_encoder, tmp_path):
     assert torch.cuda.max_memory_allocated() < 11 * 2**30
 
 
+@pytest.mark.slow
 def test_spawned_workers_give_the_same_results(trained, tiny, sites, tmp_path):
     spawn = {"train#dataloader#workers": 1, "train#dataloader#multiprocessing_context": "spawn"}
     run("train", bundle_root=tmp_path, **tiny, **spawn)
@@ -135,12 +137,14 @@ torch.testing.assert_close(halves / 2, whole)
 """
 
 
+@pytest.mark.slow
 def test_the_ranks_losses_add_up_to_the_whole_batchs(tmp_path):
     """Weighted by its own half alone, each rank's ``normal`` labels would count for nothing."""
     ranks = [subprocess.Popen([sys.executable, "-c", TWO_HALVES, rank, (tmp_path / "meet").as_uri()]) for rank in "01"]
     assert [process.wait(120) for process in ranks] == [0, 0]
 
 
+@pytest.mark.slow
 @devices
 def test_two_ranks_give_one_model_one_log_and_the_same_results(device, tiny, sites, tmp_path):
     if device == "cuda" and torch.cuda.device_count() < 2:

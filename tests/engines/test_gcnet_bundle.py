@@ -1,4 +1,3 @@
-import json
 import shutil
 import subprocess
 import sys
@@ -18,6 +17,7 @@ from monai_psscreen.apps.study.study_file import plan_runs, read_study
 from monai_psscreen.cli import main
 from monai_psscreen.store import StoredModel
 from monai_psscreen.structures import cup_to_disc_ratio
+from monai_psscreen.transforms import Region
 from tests.helpers import (
     CONFIGS,
     GCNET,
@@ -59,6 +59,13 @@ def test_the_two_bundles_share_their_scoring_configs_and_never_mix(discs, tmp_pa
     assert not (tmp_path / "gcnet").exists()
     assert not (discs.root / "configs/robust.json").exists()
     assert (discs.root / "LICENSE").is_file()
+
+
+def test_the_two_bundles_train_and_validate_alike():
+    first, second = (read_json(folder / "train.json") for folder in (CONFIGS, GCNET))
+    for part in ("dataloader", "handlers", "trainer"):
+        assert first["train"][part] == second["train"][part]
+    assert first["lr_scheduler"] == second["lr_scheduler"]
 
 
 def test_it_learns_and_the_figures_are_those_of_the_written_masks(discs, tmp_path):
@@ -120,6 +127,8 @@ def test_screening_within_boxes(discs, tmp_path):
         assert np.mean(found[50:90, 120:168] == expected) > 0.995
         assert found.sum() == found[46:94, 120:168].sum()
         assert (rows["a.png"]["message"], bool(rows["b.png"]["message"])) == ("", True)
+    within = Screener.from_bundle(discs.root).masks(tmp_path / "photos/a.png", box=Region(120, 50, 168, 90))
+    assert np.mean(within["disc"] == found) > 0.999
 
 
 def test_resuming_is_exact_and_notices_a_changed_mask(tmp_path):
@@ -139,6 +148,7 @@ def test_resuming_is_exact_and_notices_a_changed_mask(tmp_path):
         run(TRAIN, bundle_root=tmp_path, max_masks=0, **settings)
 
 
+@pytest.mark.slow
 def test_two_ranks(discs, tmp_path):
     launcher = "-m", "torch.distributed.run", "--standalone", "--nproc_per_node", "2"
     settings = SMALL | {"bundle_root": tmp_path, "datasets": discs.datasets, "max_masks": 10}
@@ -151,7 +161,8 @@ def test_five_grades_and_four_structures_through_the_aca_overlay(tmp_path):
     entry = draw_discs(tmp_path, count=40, size=(70, 210), grades=5, masks=40, values=range(5))
     entry["masks"]["values"] = dict(enumerate(["background", "SL", "TM", "SS", "CBB"]))
     write_datasets(tmp_path / "datasets.yaml", entry | {"labels": {"scheie": "grade"}}, tasks={"scheie": {"grades": 5}})
-    run(TRAIN, GCNET / "aca", bundle_root=tmp_path, **{key: SMALL[key] for key in SMALL.keys() - {"image_size"}})
+    settings = {key: SMALL[key] for key in SMALL.keys() - {"image_size"}} | {"backbone": "test_resnet", "epochs": 1}
+    run(TRAIN, GCNET / "aca", bundle_root=tmp_path, **settings)
     assert StoredModel(tmp_path).image_size == (128, 256)
     figures = evaluate(tmp_path, tmp_path / "eval")["datasets"]["discs"]
     assert (figures["scheie"]["n"], list(figures["masks"])) == (8, ["sl", "tm", "ss", "cbb"])
@@ -164,6 +175,20 @@ def test_five_grades_and_four_structures_through_the_aca_overlay(tmp_path):
     assert Image.open(tmp_path / "results" / row["mask"]).size == (210, 70)
 
 
+@pytest.mark.parametrize("method", sorted(path.stem for path in (GCNET / "methods").iterdir()))
+def test_a_baseline_learns(method, discs, tmp_path):
+    recipe = {"datasets": discs.datasets, "backbone": "test_resnet", "frozen_stages": 0, "steps_per_epoch": 15}
+    recipe |= {"max_masks": 10, "learning_rate": 0.01, "augmentation": "pepper", "batch_size": 4}
+    if method == "cct":  # the published stride and ramp: its narrow decoder is slow to start
+        recipe |= {"steps_per_epoch": 25, "output_stride": 4, "method#epochs": 300}
+    run(TRAIN, GCNET / "quick", GCNET / "methods" / method, bundle_root=tmp_path, **SMALL | recipe)
+    figures = evaluate(tmp_path, tmp_path / "eval", datasets=discs.datasets)["datasets"]["discs"]
+    assert min(figures["glaucoma"]["AUC"], figures["glaucoma"]["F"]) > 0.85
+    dice = figures["masks"]["disc"]["Dice"] if "masks" in figures else 0
+    assert (dice > 0.85) == (method in ("fixmatch", "cct", "ups")), dice
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("overlays", "settings"),
     [
@@ -172,15 +197,11 @@ def test_five_grades_and_four_structures_through_the_aca_overlay(tmp_path):
         (["quick", "methods/resnet50"], {"backbone": "resnet50.a1_in1k"}),
         (["sigf", "methods/fixmatch"], {}),
         (["refuge", "methods/cct"], {}),
-        (["quick", "methods/ups"], {}),
     ],
 )
-def test_a_baseline_trains_evaluates_and_packs(overlays, settings, discs, tmp_path):
-    configs = [TRAIN, *(GCNET / name for name in overlays)]
-    run(*configs, bundle_root=tmp_path, datasets=discs.datasets, **SMALL | {"max_masks": 10} | settings)
-    figures = evaluate(tmp_path, tmp_path / "eval", datasets=discs.datasets)["datasets"]["discs"]
-    assert 0 <= figures["glaucoma"]["AUC"] <= 1
-    assert ("masks" in figures) == ("backbone" not in settings)
+def test_a_baselines_own_network_trains_packs_and_scripts(overlays, settings, discs, tmp_path):
+    configs, short = [TRAIN, *(GCNET / name for name in overlays)], {"max_masks": 10, "epochs": 1}
+    run(*configs, bundle_root=tmp_path, datasets=discs.datasets, **SMALL | short | settings)
     assert main(["pack", "--bundle", str(tmp_path), "--output", str(tmp_path / "packed")]) == 0
     method = read_json(GCNET / f"{overlays[1]}.json")["method"]
     assert read_json(tmp_path / "packed/configs/train.json")["method"] == method
@@ -194,6 +215,7 @@ def test_the_study_plans_seven_methods(discs, tmp_path):
     assert len({run.folder for own in runs for run in own}) == 7 * 3
 
 
+@pytest.mark.slow
 def test_the_packed_bundle_passes_the_zoo_checks(discs, tmp_path, monkeypatch):
     source = shutil.copytree(discs.root, tmp_path / "source")
     evaluate(source, source / "eval")
@@ -201,7 +223,8 @@ def test_the_packed_bundle_passes_the_zoo_checks(discs, tmp_path, monkeypatch):
     assert main(["pack", "--bundle", str(source), "--output", str(packed)]) == 0
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.chdir(tmp_path)
-    assert "GCNet" in json.dumps(read_json(packed / "configs/train.json")["method"])
+    recipe = read_json(packed / "configs/train.json")
+    assert (recipe["max_masks"], recipe["optimizer_name"], recipe["network_def"]["width"]) == (10, "adam", 0.03)
     assert "| discs | cup mask |" in (packed / "docs/README.md").read_text()
 
     for name, kind, settings in (("inference", "infer", {}), ("train", "train", {"datasets": str(discs.datasets)})):

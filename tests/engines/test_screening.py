@@ -9,6 +9,7 @@ from ignite.engine import Events
 from PIL import Image
 
 from monai_psscreen import InputError, Screener
+from monai_psscreen.transforms import Region
 from tests.helpers import fundus, open_workflow, probabilities, read_csv, read_json, screen
 
 
@@ -50,7 +51,10 @@ def test_every_file_gets_a_row(trained, photos):
     grades = [float(row[f"diabetic_retinopathy_probability_{grade}"]) for grade in range(5)]
     assert (sum(grades), int(row["diabetic_retinopathy"])) == (pytest.approx(1, abs=1e-5), np.argmax(grades))
     assert not any(list(rows["notes.txt"].values())[3:])
-    assert [path.name for path in (photos / "results").iterdir()] == ["predictions.csv"]
+    assert {path.name for path in (photos / "results").iterdir() if path.is_file()} == {
+        "predictions.csv",
+        "summary.json",
+    }
 
 
 def test_a_folder_without_photos_is_an_error(trained, tmp_path):
@@ -125,12 +129,39 @@ def test_patients_are_referred_by_the_worse_eye_and_never_cleared_unseen(bundle,
         decisions(referral="dme")
 
 
+def assert_written(table, path):
+    written = pd.read_csv(path, dtype=table.dtypes.to_dict())
+    texts = dict.fromkeys({"message", "reasons"} & set(table), "")
+    pd.testing.assert_frame_equal(table, written.fillna(texts), atol=1e-5)
+
+
+def test_the_screener_takes_boxes_and_refers_as_bundle_inference_does(bundle, photos, tmp_path):
+    boxes = tmp_path / "boxes.csv"
+    boxes.write_text("image,left,top,right,bottom\n1_left,20,30,220,230\n1_right,60,40,260,240\n3_left,0,0,200,200\n")
+    whole = Screener.from_bundle(bundle).predict(photos)["amd_probability"]
+    within = Screener.from_bundle(bundle).predict(photos, boxes=boxes)["amd_probability"]
+    assert (abs(whole - within) > 1e-5).sum() == 3
+    set_thresholds(bundle, amd=within[:2].mean())
+    screener, options = Screener.from_bundle(bundle), {"boxes": boxes, "patient_from_name": r"^(\d)_"}
+    screen(bundle, photos, tmp_path / "out", **options)
+    assert_written(screener.predict(photos, boxes=boxes), tmp_path / "out/predictions.csv")
+    patients = screener.refer(photos, **options)
+    assert_written(patients, tmp_path / "out/patients.csv")
+    assert patients["decision"][0] == "refer"
+    assert screener.refer(photos, referral="glaucoma", **options)["decision"][0] != "refer"
+
+    by_hand = screener.predict(photos, boxes={"1_left.jpg": Region(20, 30, 220, 230)})
+    assert by_hand["amd_probability"][0] == pytest.approx(within[0], abs=1e-5)
+    with pytest.raises(InputError, match=r"no photo is called 1_left\b"):
+        screener.predict(photos, boxes={"1_left": Region(20, 30, 220, 230)})
+    with pytest.raises(InputError, match="Give patient_from_name or patient_table"):
+        screener.refer(photos)
+
+
 def test_the_screener_gives_the_table_of_bundle_inference(trained, photos, tmp_path):
     screen(trained, photos, tmp_path / "out")
     screener = Screener.from_bundle(trained)
-    table = screener.predict(photos)
-    written = pd.read_csv(tmp_path / "out/predictions.csv", dtype=table.dtypes.to_dict()).fillna({"message": ""})
-    pd.testing.assert_frame_equal(table, written, atol=1e-5)
+    assert_written(screener.predict(photos), tmp_path / "out/predictions.csv")
 
     path = photos / "1_right.PNG"
     mixed = screener.predict([path, str(path), Image.open(path), fundus(1), np.zeros((3, 9, 9))])

@@ -1,4 +1,5 @@
 import logging
+import multiprocessing
 import os
 import shutil
 import signal
@@ -22,6 +23,7 @@ from tests.helpers import (
     read_json,
     run,
     same_weights,
+    train_until_killed,
     weights,
     write_datasets,
 )
@@ -69,6 +71,7 @@ def test_the_same_seed_gives_the_same_weights_and_a_replaced_model_is_kept(train
     assert same_weights(weights(bundle), weights(trained))
 
 
+@pytest.mark.slow
 def test_a_fresh_process_repeats_the_validation_figures(trained, sites, tmp_path):
     flags = {"bundle_root": trained, "dataset_dir": sites.root, "split": "valid", "output_dir": 2024, "report": "false"}
     subprocess.run(command("evaluate", **flags, device="cpu"), cwd=tmp_path, check=True)
@@ -147,6 +150,7 @@ def test_an_unreadable_photo_stops_training_at_the_start(tiny, sites, tmp_path):
         run("train", bundle_root=tmp_path, **tiny | {"datasets": datasets})
 
 
+@pytest.mark.slow
 def test_the_command_line_shows_the_cause_without_a_traceback(tmp_path):
     done = subprocess.run(command("inference", dataset_dir="."), cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 1
@@ -154,26 +158,16 @@ def test_the_command_line_shows_the_cause_without_a_traceback(tmp_path):
     assert "Traceback" not in done.stderr
 
 
-# Dies without warning when the given file is about to take its name for the second time.
-KILLED_WHILE_SAVING = """
-import os, runpy, signal, sys
-name, sys.argv = sys.argv[1], sys.argv[3:]
-saves = []
-def watch(event, arguments):
-    if event == "os.rename" and str(arguments[1]).endswith(name):
-        saves.append(event)
-        if len(saves) == 2:
-            os.kill(os.getpid(), signal.SIGKILL)
-sys.addaudithook(watch)
-runpy.run_module("monai.bundle", run_name="__main__")
-"""
-
-
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
 @pytest.mark.parametrize("file", ["model.json", "state.pt"])
 def test_a_run_killed_during_a_save_resumes_to_the_same_weights(trained, tiny, tmp_path, file):
-    killed = subprocess.run(command("train", launcher=["-c", KILLED_WHILE_SAVING, file], bundle_root=tmp_path, **tiny))
-    assert killed.returncode == -signal.SIGKILL
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["monai_psscreen.engines.trainer", "transformers.models.bert.modeling_bert"])
+    killed = context.Process(target=train_until_killed, args=[file], kwargs={"bundle_root": tmp_path, **tiny})
+    killed.start()
+    killed.join()
+    assert killed.exitcode == -signal.SIGKILL
     assert same_weights(StoredModel(tmp_path).load_network().state_dict(), weights(trained))
     run("train", bundle_root=tmp_path, resume="true", **tiny)
     assert same_weights(final_state(tmp_path), final_state(trained))

@@ -80,12 +80,29 @@ def test_the_published_width_takes_a_step_and_has_both_links():
     ],
 )
 def test_when_pseudo_masks_are_used(variant, epoch, masks, used):
-    method = build("code", variant=variant, segmentation_weight=0.1, embedding_weight=0.3)
+    method = build("code", variant=variant)
     method.start_epoch(epoch)
     losses = method(batch(*masks))
     assert (losses["pseudo_mask"] > 0) == used
-    expected = losses["classification"] + 0.1 * (losses["segmentation"] + losses["pseudo_mask"])
-    torch.testing.assert_close(losses["total"], expected + 0.3 * losses["embedding"])
+
+
+@pytest.mark.parametrize(
+    ("weight", "terms"),
+    [
+        ("classification_weight", ["classification"]),
+        ("segmentation_weight", ["segmentation", "pseudo_mask"]),
+        ("embedding_weight", ["embedding"]),
+    ],
+)
+def test_each_weight_scales_its_own_terms(weight, terms):
+    def losses(value):
+        method = build("code", variant="paper", **{weight: value})
+        method.start_epoch(1)
+        return method(batch(1, 255))
+
+    once, thrice = losses(1), losses(3)
+    assert all(once[term] > 0 for term in terms)
+    torch.testing.assert_close(thrice["total"] - once["total"], 2 * sum(once[term] for term in terms))
 
 
 def test_selecting_pixels():
@@ -108,16 +125,19 @@ def test_cct_perturbs_each_decoder_and_cuts_within_objects():
     assert cut.sum() == (cut & objects).sum() == 4 * 2
 
 
-@given(st.integers(0, 1000))
-def test_the_strong_view_moves_the_mask_along(seed):
-    torch.manual_seed(seed)
+def test_the_strong_view_moves_the_mask_along():
     mask = torch.zeros(1, 40, 60, dtype=torch.long)
     mask[:, 5:25, 10:40] = 1
-    view, moves = strong_view(0.1 + 0.3 * mask.expand(3, -1, -1))
-    moved, outside_cutout = warp_mask(mask, moves)[0], view[0] != 0.5
-    inside, outside = (view[0][outside_cutout & (moved == value)] for value in (1, 0))
-    if inside.median() != outside.median():  # a few operations flatten so plain a picture
-        assert ((inside - inside.median()).abs() < (inside - outside.median()).abs()).float().mean() > 0.85
+    agreements = []
+    for seed in range(60):
+        torch.manual_seed(seed)
+        view, moves = strong_view(0.1 + 0.3 * mask.expand(3, -1, -1))
+        moved, outside_cutout = warp_mask(mask, moves)[0], view[0] != 0.5
+        inside, outside = (view[0][outside_cutout & (moved == value)] for value in (1, 0))
+        if inside.median() != outside.median():  # a few operations flatten so plain a picture
+            agreements.append(((inside - inside.median()).abs() < (inside - outside.median()).abs()).float().mean())
+    assert len(agreements) > 45
+    assert min(agreements) > 0.85
 
 
 @given(st.integers(0, 1000), st.booleans())

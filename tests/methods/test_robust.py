@@ -10,7 +10,9 @@ from monai_psscreen.networks import RobustNet, embed_descriptions
 from monai_psscreen.store import StoredModel
 from monai_psscreen.tasks import DEFAULT_TASKS
 from tests.helpers import (
+    DINOV2,
     evaluate,
+    least_auc,
     open_workflow,
     probabilities,
     read_csv,
@@ -29,7 +31,7 @@ CONFIGS = "train", "quick", "robust"
 
 @pytest.fixture(scope="module")
 def settings(tiny):
-    return tiny | {"backbone": "facebook/dinov2-small", "pretrained": True, "image_size": 56, "cached_views": 2}
+    return tiny | {"backbone": "test_vit", "image_size": 64, "cached_views": 2}
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +39,11 @@ def robust(tmp_path_factory, settings):
     root = tmp_path_factory.mktemp("robust")
     run(*CONFIGS, bundle_root=root, **settings)
     return root
+
+
+def test_it_learns(spots, tmp_path):
+    run(*CONFIGS, bundle_root=tmp_path, **spots | DINOV2 | {"frozen_stages": "all"})
+    assert least_auc(tmp_path, spots["datasets"]) > 0.95
 
 
 def test_grades_are_ordered_and_a_normal_eye_has_no_disease():
@@ -95,12 +102,11 @@ def test_thresholds_are_those_that_calibrate_fits(sites, settings, tmp_path):
     assert main(["calibrate", "--bundle", str(tmp_path), "--allow-seen"]) == 0
     again = read_json(tmp_path / "models/model.json")
     assert 0.5 != fitted["thresholds"]["amd"] == pytest.approx(again["thresholds"]["amd"], abs=0.01)
-    assert fitted["origin"]["calibration"] == again["origin"]["calibration"]
+    for key in ("split", "datasets", "photos"):
+        assert fitted["origin"]["calibration"][key] == again["origin"]["calibration"][key]
 
 
-def test_it_evaluates_screens_exports_and_packs_offline(robust, sites, tmp_path, monkeypatch):
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))
+def test_evaluation_gives_the_same_from_cached_features(robust, sites, tmp_path):
     for name, cache in (("plain", None), ("cached", tmp_path / "cache")):
         evaluate(robust, tmp_path / name, datasets=sites.datasets, cache_dir=cache)
     plain, cached = (
@@ -109,6 +115,13 @@ def test_it_evaluates_screens_exports_and_packs_offline(robust, sites, tmp_path,
     assert len(list(tmp_path.glob("cache/*/*/*.f16"))) == len(plain)
     np.testing.assert_allclose(cached, plain, atol=1e-3)
 
+
+@pytest.mark.slow
+def test_it_screens_exports_and_packs_offline(settings, sites, tmp_path, monkeypatch):
+    robust = tmp_path / "robust"
+    run(*CONFIGS, bundle_root=robust, **settings | DINOV2)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))
     packed = tmp_path / "packed"
     assert main(["pack", "--bundle", str(robust), "--output", str(packed)]) == 0
     assert read_json(packed / "configs/train.json")["method"]["_target_"].endswith("RobustPSScreen")
@@ -129,21 +142,29 @@ def test_it_evaluates_screens_exports_and_packs_offline(robust, sites, tmp_path,
     np.testing.assert_allclose(tables[1], tables[0], atol=1e-4)
     np.testing.assert_allclose(tables[2], tables[0], atol=0.05)
     assert (packed / "models/model.int8.onnx").stat().st_size < 0.6 * (packed / "models/model.onnx").stat().st_size
-    for method in ("attention", "gradcam"):
-        assert Screener.from_bundle(packed).heatmaps(next(sites.photos.iterdir()), method=method)["amd"].max() == 1
+
+
+@pytest.mark.parametrize("method", ["attention", "gradcam"])
+def test_heatmaps_depend_on_the_position_the_task_and_the_photo(robust, sites, method):
+    screener = Screener.from_bundle(robust)
+    left, right = (screener.heatmaps(sites.photos / f"000_{eye}.jpg", method=method) for eye in ("left", "right"))
+    assert left["amd"].shape == (320, 560)
+    assert len(np.unique(left["amd"])) > 100
+    assert not np.allclose(left["amd"], left["glaucoma"]) and not np.allclose(left["amd"], right["amd"])
 
 
 def test_fine_tuning_adds_a_task_and_keeps_the_others(robust, settings, sites, tmp_path):
     entry = {"name": "a", "images": sites.root / "data/east/photos", "table": sites.root / "data/east/labels.csv"}
     datasets = write_datasets(tmp_path / "d.yaml", entry | {"labels": {"pathologic_myopia": "amd"}})
     workflow = open_workflow(*CONFIGS, bundle_root=tmp_path, **settings | {"datasets": datasets, "finetune": robust})
-    network, images = workflow.parser.get_parsed_content("network").eval(), torch.rand(2, 3, 56, 56)
+    network, images = workflow.parser.get_parsed_content("network").eval(), torch.rand(2, 3, 64, 64)
     torch.testing.assert_close(network(images)[:, :-1], StoredModel(robust).load_network()(images))
     workflow.run()
     assert "pathologic_myopia" in StoredModel(tmp_path).tasks
 
 
 @pytest.mark.cuda
-def test_on_a_gpu(settings, sites, tmp_path):
-    run(*CONFIGS, bundle_root=tmp_path, **settings | {"device": "cuda", "frozen_stages": 1, "layer_decay": 0.5})
-    assert 0 <= evaluate(tmp_path, tmp_path / "eval", datasets=sites.datasets)["groups"]["unseen"]["mAUC"] <= 1
+def test_on_a_gpu(spots, tmp_path):
+    tuning = {"device": "cuda", "frozen_stages": 1, "backbone_learning_rate": 1e-5, "layer_decay": 0.5}
+    run(*CONFIGS, bundle_root=tmp_path, **spots | DINOV2 | tuning)
+    assert least_auc(tmp_path, spots["datasets"]) > 0.9

@@ -11,18 +11,16 @@ from monai_psscreen.networks.vmamba import SelectiveScan2d, VMambaTiny, linear_s
 from monai_psscreen.tasks import DEFAULT_TASKS
 
 SIZE = (64, 96)
-BACKBONES = {
-    "resnet18": 6,
-    "convnext_tiny": 5,
-    "convnextv2_tiny": 5,
-    "swin_tiny_patch4_window7_224": 5,
-    "vit_small_patch14_dinov2": 5,
-    "vmamba_tiny": 5,
-    "regnetx_002": 5,
-}
+# Each with its number of DSU points. The small ones of timm's own tests stand in for their families.
+BACKBONES = {"test_resnet": 6, "test_vit": 7, "test_convnext": 5, "regnetx_002": 5}
+LARGE = ["convnextv2_atto", "swin_tiny_patch4_window7_224", "vit_small_patch14_dinov2", "vmamba_tiny"]
 
 
-@pytest.mark.parametrize(("name", "dsu_points"), BACKBONES.items())
+def large(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(("name", "dsu_points"), [*BACKBONES.items(), *(large(name, 5) for name in LARGE)])
 def test_contract(name, dsu_points, tmp_path):
     torch.manual_seed(0)
     network = PSScreenNet(backbone=name, text_width=8, head_width=16, head_pool=1, image_size=SIZE)
@@ -45,17 +43,20 @@ def test_contract(name, dsu_points, tmp_path):
         store.StoredModel(tmp_path).save(network, store.describe(network, DEFAULT_TASKS, image_size=SIZE))
         assert torch.equal(store.StoredModel(tmp_path).load_network()(images), logits)
 
-    if name.startswith(
-        ("vmamba", "swin")
-    ):  # exporting these whole takes minutes, and later stages add no new operation
-        network = PSScreenNet(backbone=name, head_width=16, image_size=SIZE, stages=2).eval()
-        logits = network(images).detach()
+
+@pytest.mark.parametrize("name", ["test_resnet", "test_vit", *map(large, ["test_convnext", "regnetx_002", *LARGE])])
+def test_onnx_gives_the_same_logits(name):
+    torch.manual_seed(0)
+    # Later stages add no new operation, and exporting some takes minutes.
+    network = PSScreenNet(backbone=name, text_width=8, head_width=16, image_size=SIZE, stages=2).eval()
+    images = torch.rand(3, 3, *SIZE)
+    logits = network(images).detach()
     session = onnxruntime.InferenceSession(_to_onnx(network, SIZE).SerializeToString())
     np.testing.assert_allclose(session.run(["logits"], {"image": images.numpy()})[0], logits, atol=1e-4)
 
 
 @pytest.mark.parametrize(
-    "name", ["convnext_atto", "swin_tiny_patch4_window7_224", "vit_tiny_patch16_224", "efficientnet_b0"]
+    "name", ["convnext_atto", large("swin_tiny_patch4_window7_224"), "vit_tiny_patch16_224", "efficientnet_b0"]
 )
 def test_a_file_for_another_size_loads_and_gives_timms_features(name, tmp_path):
     torch.save({"model": timm.create_model(name).state_dict()}, tmp_path / "weights.pth")

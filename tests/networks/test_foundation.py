@@ -13,6 +13,7 @@ from monai_psscreen.transforms import prepare_photo
 from tests.helpers import fundus
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_dinov2_from_the_hub_gives_the_features_of_transformers():
     backbone = Backbone("facebook/dinov2-small", pretrained=True, normalize=True, image_size=(518, 518)).eval()
@@ -23,6 +24,7 @@ def test_dinov2_from_the_hub_gives_the_features_of_transformers():
     torch.testing.assert_close(tokens, expected, atol=2e-3, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_retfound_from_a_masked_autoencoders_checkpoint(tmp_path):
     with torch.device("meta"):
         shapes = {key: value.shape for key, value in timm.create_model("vit_large_patch16_224").state_dict().items()}

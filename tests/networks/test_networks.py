@@ -1,6 +1,7 @@
 import pytest
 import timm
 import torch
+from torch.nn.functional import instance_norm
 
 from monai_psscreen import InputError
 from monai_psscreen.networks import DSU, Backbone, PSScreenNet, embed_descriptions
@@ -11,18 +12,29 @@ def small(**options):
     return PSScreenNet(**{"backbone": "resnet18", "num_outputs": 3, "text_width": 8, "head_width": 16} | options)
 
 
-def test_dsu_follows_its_formula_in_value_and_gradient():
-    x = torch.randn(5, 3, 4, 6, generator=torch.Generator().manual_seed(0), requires_grad=True)
-    torch.manual_seed(1)
-    found = DSU(probability=1)(x)
-    torch.manual_seed(1)
-    torch.rand(())
-    noise = torch.randn(2, 5, 3, 1, 1)
-    mean, deviation = x.mean((2, 3), keepdim=True), (x.var((2, 3), keepdim=True) + 1e-6).sqrt()
-    spreads = [(statistic.var(0) + 1e-6).sqrt() for statistic in (deviation, mean)]
-    expected = (x - mean) / deviation * (deviation + noise[0] * spreads[0]) + mean + noise[1] * spreads[1]
-    torch.testing.assert_close(found, expected)
-    torch.testing.assert_close(*(torch.autograd.grad(each.sin().sum(), x)[0] for each in (found, expected)))
+def moments(x):
+    return torch.stack([x.mean((2, 3)), x.std((2, 3))])
+
+
+def test_dsu_redraws_the_moments_as_widely_as_the_batch_varies_and_keeps_the_pattern():
+    torch.manual_seed(0)
+    x = torch.randn(5, 3, 8, 8) * (1 + torch.rand(5, 3, 1, 1)) + torch.randn(5, 3, 1, 1)
+    draws = [DSU(probability=1)(x) for _ in range(400)]
+    shifts = (torch.stack([moments(draw) for draw in draws]) - moments(x)) / moments(x).std(1, keepdim=True)
+    assert shifts.mean(0).abs().max() < 0.25
+    assert (shifts.std(0) - 1).abs().max() < 0.15
+    assert (torch.corrcoef(shifts.flatten(1).T) - torch.eye(30)).abs().max() < 0.25
+    torch.testing.assert_close(instance_norm(draws[0]), instance_norm(x), atol=1e-3, rtol=0)
+
+
+def test_dsus_gradient_is_its_finite_difference():
+    def perturbed(x):
+        torch.manual_seed(1)
+        return DSU(probability=1)(x)
+
+    x = torch.randn(3, 2, 2, 3, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    with pytest.warns(UserWarning, match="not a double precision"):  # DSU computes in float32
+        assert torch.autograd.gradcheck(perturbed, x, eps=1e-2, atol=2e-3, rtol=0)
 
 
 def test_dsu_fires_on_half_of_the_batches_and_never_in_evaluation():

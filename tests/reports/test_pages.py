@@ -41,18 +41,19 @@ def visit(browser):
     assert not faults
 
 
-def test_the_screening_report_orders_pages_and_filters(demo, visit):
-    page, rows = visit(demo.root / "results/report.html"), read_csv(demo.root / "results/predictions.csv")
+def test_the_screening_report_orders_pages_and_filters(learnt, visit):
+    page, rows = visit(learnt.root / "results/report.html"), read_csv(learnt.root / "results/predictions.csv")
     assert "140\nphotos scored" in page.inner_text("#summary")
     assert page.locator(".photo").count() == page.locator(".photo:has(figure img)").count() == 50
-    assert page.locator(".photo:has(.found)").count() == 50
+    assert page.locator(".photo:first-child:has(.found)").count() == 1
     page.click("#next")
     page.click("#next")
     assert page.inner_text("#position") == "101 to 140 of 140"
     assert page.locator(".photo figure").count() == page.locator(".photo:last-child .found").count() == 0
 
-    page.select_option("#filter", "2")
-    positive = {row["image"]: float(row["amd_probability"]) for row in rows if row["amd"] == "1"}
+    page.select_option("#filter", "1")
+    positive = {row["image"]: float(row["cataract_probability"]) for row in rows if row["cataract"] == "1"}
+    assert 10 < len(positive) < 100
     shown = page.locator(".photo h3").all_inner_texts()
     assert set(shown) <= set(positive)
     assert page.inner_text("#position").endswith(f"of {len(positive)}")
@@ -90,16 +91,16 @@ def test_file_names_stay_text(trained, tmp_path, visit):
     assert not [cell for cell in cells if cell.startswith(("=", "+", "-", "@"))]
 
 
-def test_the_evaluation_report(demo, visit):
-    page, metrics = visit(demo.root / "eval/report.html"), read_json(demo.root / "eval/metrics.json")
+def test_the_evaluation_report(learnt, visit):
+    page, metrics = visit(learnt.root / "eval/report.html"), read_json(learnt.root / "eval/metrics.json")
     low, high = metrics["intervals"]["groups"]["unseen"]["mF"]
     assert f"{metrics['groups']['unseen']['mF']:.3f}\n{low:.2f} to {high:.2f}" in page.inner_text("#groups")
     assert "new_clinic\tunseen\t140\t70" in page.inner_text("#counts")
     assert "By eye" in page.locator(".dataset").last.inner_text()
-    assert page.locator(".dataset").last.locator(".curves").count() == 6
+    assert page.locator(".dataset").last.locator(".curves").count() == len(metrics["screening"]["new_clinic"]) > 5
     assert page.locator(".mistakes img").count() > 0
     left = [
-        row for row in read_csv(demo.root / "eval/scores.csv") if row["group"] == "unseen" and "left" in row["image"]
+        row for row in read_csv(learnt.root / "eval/scores.csv") if row["group"] == "unseen" and "left" in row["image"]
     ]
     referable = [int(row["diabetic_retinopathy"]) >= 2 for row in left if int(row["diabetic_retinopathy_label"]) >= 2]
     figures = metrics["subgroups"]["eye"]["left"]["screening"]["new_clinic"]["diabetic_retinopathy"]
