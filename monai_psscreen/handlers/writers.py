@@ -19,7 +19,7 @@ from monai_psscreen.metrics.clinical import ClinicalMetrics
 from monai_psscreen.metrics.summary import nest, sample_sizes
 from monai_psscreen.reports.predictions import Predictions, Referral
 from monai_psscreen.reports.scores_table import SCORES, write_scores
-from monai_psscreen.reports.screening_page import ScreeningPage
+from monai_psscreen.reports.screening_page import write_screening_page
 from monai_psscreen.transforms.masks import is_predicted_mask
 from monai_psscreen.workflows import Evaluation
 from monai_psscreen.workflows.screening import (
@@ -117,7 +117,7 @@ class EvaluationWriter:
                 write_scores(staging / SCORES, scores, [record.name for record in evaluation.records])
                 write_json(staging / "metrics.json", content)
                 if settings.report:
-                    from monai_psscreen.reports.evaluation_page import write_evaluation_page  # loads Matplotlib
+                    from monai_psscreen.reports.evaluation_page import write_evaluation_page  # loads scikit-learn
 
                     write_evaluation_page(staging / REPORT, evaluation, metrics, estimates, counts, trust)
                 publish(
@@ -153,17 +153,17 @@ class ScreeningWriter:
             )
         predictions = Predictions([results[name] for name in job.names], job.model, job.decisions, masks=job.masks)
         predictions.trust.log()
-        staging, notes, referrals = job.journal.staging, list(predictions.trust.warnings), None
+        staging, notes, referrals = job.journal.staging, [], None
         for name in (PATIENTS, REPORT):  # of an interrupted run with other settings
             (staging / name).unlink(missing_ok=True)
         write_columns(staging / PREDICTIONS, predictions.columns)
         if job.patients is not None:
             referrals = predictions.referrals(job.patients)
             write_csv(staging / PATIENTS, Referral._fields, referrals)
-            notes += photos_without_patient(job.settings, job.names, job.patients)
+            notes = photos_without_patient(job.settings, job.names, job.patients)
         write_json(staging / SUMMARY, predictions.summary(referrals))
         if job.settings.report:
-            ScreeningPage(job, predictions).write(staging / REPORT, referrals, notes)
+            write_screening_page(staging / REPORT, job, predictions, notes)
         outdated = _ours(folder, {PATIENTS: ",".join(Referral._fields), REPORT: "<title>Screening report"})
         outdated += [
             str(path.relative_to(folder)) for path in (folder / MASKS).rglob("*.png") if is_predicted_mask(path)

@@ -65,19 +65,13 @@ def on_original(values: np.ndarray, geometry: Geometry, size: tuple[int, int] | 
     return laid / max(float(laid.max()), 1e-12)
 
 
-def shrink(pixels: np.ndarray, side: int) -> np.ndarray:
-    zoom = side / max(pixels.shape[:2])
-    size = max(round(pixels.shape[1] * zoom), 1), max(round(pixels.shape[0] * zoom), 1)
-    return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_LINEAR)
-
-
-def outline(pixels: np.ndarray, classes: np.ndarray, structures: Iterable[str]) -> np.ndarray:
-    """Draw the edge of each structure in its colour of ``OUTLINE_COLOURS``."""
-    drawn = pixels.copy()
+def outline(classes: np.ndarray, structures: Iterable[str]) -> np.ndarray:
+    """An RGBA layer with the edge of each structure in its colour of ``OUTLINE_COLOURS``."""
+    layer = np.zeros((*classes.shape, 4), np.uint8)
     for members, colour in zip(outlined(structures).values(), cycle(OUTLINE_COLOURS.values())):
         edges, _ = cv2.findContours(np.isin(classes, members).astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-        cv2.drawContours(drawn, edges, -1, colour, 2, cv2.LINE_AA)
-    return drawn
+        cv2.drawContours(layer, edges, -1, (*colour, 255), 2)
+    return layer
 
 
 def outlined(structures: Iterable[str]) -> dict[str, list[int]]:
@@ -86,8 +80,7 @@ def outlined(structures: Iterable[str]) -> dict[str, list[int]]:
     return {name: members for name, members in found.items() if name != "rim" or "disc" not in found}
 
 
-def overlay(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
-    """Tint a photo from blue to green, colours that a retina does not have."""
+def tint(heat: np.ndarray) -> np.ndarray:
+    """An RGBA layer from clear through blue to green, colours that a retina does not have."""
     colours = cv2.applyColorMap((heat * 255).astype(np.uint8), cv2.COLORMAP_WINTER)[..., ::-1]
-    opacity = 0.65 * heat[..., None]
-    return (pixels * (1 - opacity) + colours * opacity).astype(np.uint8)
+    return np.dstack([colours, (0.65 * 255 * heat).astype(np.uint8)])

@@ -1,5 +1,6 @@
 """Filling the HTML templates. Every value is escaped, and a page needs no other file."""
 
+from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ from monai_psscreen import __version__
 from monai_psscreen._files import atomic
 from monai_psscreen.decisions import Decisions
 from monai_psscreen.tasks import Tasks
+from monai_psscreen.workflows import Evaluation
+from monai_psscreen.workflows.screening import ScreeningJob
 
 _TEMPLATES = Environment(
     loader=PackageLoader("monai_psscreen.reports"),
@@ -18,6 +21,7 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
@@ -25,6 +29,20 @@ def write_page(path: Path, template: str, **values: Any) -> None:
     stream = _TEMPLATES.get_template(template).generate(version=__version__, today=date.today().isoformat(), **values)
     with atomic(path) as partial, partial.open("w", encoding="utf-8", errors="backslashreplace") as file:
         file.writelines(stream)
+
+
+def write_report(
+    path: Path, template: str, run: ScreeningJob | Evaluation, warnings: Sequence[str], **values: Any
+) -> None:
+    """A page on ``base.html``, which starts with the warnings and with any about the model itself."""
+    untaught = [run.model.tasks[name].display_name for name in run.model.info.untaught_tasks()]
+    notes = [
+        *warnings,
+        *(f"No training photo was labelled for {name}, so its results mean nothing." for name in untaught),
+    ]
+    write_page(
+        path, template, model=run.model.info, settings=run.settings, decisions=run.decisions, notes=notes, **values
+    )
 
 
 def describe_thresholds(tasks: Tasks, decisions: Decisions) -> list[dict[str, str]]:

@@ -19,6 +19,7 @@ from monai_psscreen.workflows.trust import judge
 REFER, NO_REFERRAL, RETAKE = "refer", "no referral", "retake"
 # A rare or severe disease looks unusual too. So this warning cannot clear a patient, but lets a finding refer.
 OUTLYING = "unlike both the training photos and the others here"
+MISSING = "missing from the folder"
 
 
 class Referral(NamedTuple):
@@ -137,22 +138,24 @@ class Predictions:
             findings, doubts = [], []
             for name in names:
                 if name not in rows:
-                    doubts.append(f"{as_path(name)}: missing from the folder")
-                elif (result := self.results[rows[name]]).message == OUTLYING and (
-                    found := self._referable(rows[name])
-                ):
-                    findings.append(f"{as_path(name)}: {', '.join(found)} ({OUTLYING})")
-                elif result.message:
-                    found = self._referable(rows[name]) if result.status == OK and result.message != "blank" else []
-                    doubts.append(
-                        f"{as_path(name)}: {result.message}" + (f", may show {', '.join(found)}" if found else "")
-                    )
-                elif found := self._referable(rows[name]):
-                    findings.append(f"{as_path(name)}: {', '.join(found)}")
+                    doubts.append(f"{as_path(name)}: {MISSING}")
+                    continue
+                row, warning = rows[name], self.results[rows[name]].message
+                found = ", ".join(self.finding(self.tasks[task], row) for task in self.past_cut_off(row))
+                if self.refers(row):
+                    findings.append(f"{as_path(name)}: {found}" + (f" ({warning})" if warning else ""))
+                elif warning:
+                    doubts.append(f"{as_path(name)}: {warning}" + (f", may show {found}" if found else ""))
             decision = REFER if findings else RETAKE if doubts else NO_REFERRAL
             referrals.append(Referral(patient, decision, "; ".join(findings + doubts), len(names)))
         return referrals
 
-    def _referable(self, index: int) -> list[str]:
-        past = [name for name, margins in self.margins.items() if margins[index] > self.decisions.referral_margin]
-        return [self.finding(self.tasks[name], index) for name in past]
+    def past_cut_off(self, index: int) -> list[str]:
+        """The tasks of the referral rule that a photo shows. A blank one shows none, whatever its scores."""
+        if self.results[index].status != OK or self.results[index].message == "blank":
+            return []
+        return [name for name, margins in self.margins.items() if margins[index] > self.decisions.referral_margin]
+
+    def refers(self, index: int) -> bool:
+        """Whether a photo shows such a task, and is good enough to refer its patient."""
+        return self.results[index].message in ("", OUTLYING) and bool(self.past_cut_off(index))

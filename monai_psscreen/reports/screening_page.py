@@ -1,146 +1,152 @@
-"""The screening report: photos in order of risk, with findings and heatmaps."""
+"""The screening report: patients by decision and urgency, each with their photos, findings and heatmaps."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from functools import cached_property
-from itertools import cycle
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import cv2
 import numpy as np
 
-from monai_psscreen._threads import map_in_threads
-from monai_psscreen.data.folder_dataset import OK, jpeg_uri
-from monai_psscreen.reports.heatmaps import (
-    OUTLINE_COLOURS,
-    disease_outputs,
-    on_original,
-    outline,
-    outlined,
-    overlay,
-    shrink,
-    task_maps,
-)
-from monai_psscreen.reports.pages import describe_thresholds, write_page
-from monai_psscreen.reports.predictions import Predictions, Referral
-from monai_psscreen.structures import CUP_TO_DISC
+from monai_psscreen.data.folder_dataset import OK
+from monai_psscreen.data.labels.folders import is_photo
+from monai_psscreen.reports.cut_offs import Disease, chances, cut_offs, describe_diseases
+from monai_psscreen.reports.pages import write_report
+from monai_psscreen.reports.pictures import MAX_LARGE, Pictures
+from monai_psscreen.reports.predictions import MISSING, NO_REFERRAL, REFER, RETAKE, Predictions
 from monai_psscreen.tasks import NORMAL
-from monai_psscreen.transforms.masks import read_mask
-from monai_psscreen.transforms.preparation import prepare_with_original
-from monai_psscreen.transforms.reading import PhotoError
 from monai_psscreen.workflows.screening import ScreeningJob
 
-# Beyond this many, photos are listed without a picture, which keeps the page small enough for a browser.
-_MAX_THUMBNAILS = 20_000
-_PICTURE_SIDE = 360
+_NO_PATIENT = "no patient"
+_GROUPS = {REFER: "Refer", RETAKE: "Retake", NO_REFERRAL: "No referral", _NO_PATIENT: "Photos without a patient"}
 
 
-class ScreeningPage:
+class Case(NamedTuple):
+    """One entry of the list. Its ``kind`` is ``patient``, or ``photo`` for one that has no patient."""
+
+    kind: str
+    id: str
+    decision: str
+    group: str
+    files: list[str]
+
+
+def write_screening_page(path: Path, job: ScreeningJob, predictions: Predictions, file_notes: Sequence[str]) -> None:
+    """``file_notes`` name files, so they stay off the pages of single patients."""
+    worklist = _Worklist(job, predictions)
+    scored = [result for result in predictions.results if result.status == OK]
+    write_report(
+        path,
+        "screening.html",
+        job,
+        predictions.trust.warnings,
+        trust=predictions.trust,
+        file_notes=file_notes,
+        diseases=worklist.diseases,
+        unit="photo" if job.patients is None else "patient",
+        groups=[
+            {"name": name, "title": title, "count": count}
+            for name, title in _GROUPS.items()
+            if (count := sum(case.group == name for case in worklist.cases)) or name != _NO_PATIENT
+        ],
+        scored=len(scored),
+        doubtful=sum(bool(result.message) for result in scored),
+        unscored=[result for result in predictions.results if result.status != OK],
+        max_large=MAX_LARGE,
+        cases=worklist.entries(),
+    )
+
+
+class _Worklist:
+    """The data that the page's script shows. Its arrays have a row for each file and a column for each disease."""
+
     def __init__(self, job: ScreeningJob, predictions: Predictions) -> None:
-        self.job = job
-        self.predictions = predictions
+        self._job, self._predictions = job, predictions
+        self._rows = {result.name: row for row, result in enumerate(predictions.results)}
         tasks, decisions = predictions.tasks, predictions.decisions
-        self.diseases = [name for name in tasks if name != NORMAL] or [NORMAL]
-        # Each disease's probability, from its referable grade on, and whether it was found at any grade.
-        self.chances = np.stack(
-            [
-                predictions.probabilities[name][:, decisions.referable_grade(tasks[name]) :].sum(1)
-                for name in self.diseases
-            ],
-            1,
+        self.diseases = [each for each in describe_diseases(tasks, decisions) if each.name != NORMAL or each.refers]
+        shown = [(tasks[each.name], predictions.probabilities[each.name]) for each in self.diseases]
+        # From the figures as predictions.csv holds them, so that the two round alike.
+        self._chances = np.column_stack([chances(task, decisions, rows.round(6)) for task, rows in shown])
+        self._cut_offs = np.column_stack(
+            [cut_offs(task, decisions, rows, margin=decisions.referral_margin) for task, rows in shown]
         )
-        self.found = np.stack([predictions.classes[name] for name in self.diseases], 1)
-        if self.diseases == [NORMAL]:
-            self.chances, self.found = 1 - self.chances, 1 - self.found
+        self._classes = np.column_stack([predictions.classes[each.name] for each in self.diseases])
+        self._margins = np.max(list(predictions.margins.values()), axis=0)
+        self.cases = sorted(self._find_cases(), key=self._urgency)
 
-    def write(self, path: Path, referrals: list[Referral] | None, notes: list[str]) -> None:
-        predictions, results = self.predictions, self.predictions.results
-        scored = np.flatnonzero([result.status == OK for result in results])
-        referable = np.max(list(predictions.margins.values()), axis=0) > predictions.decisions.referral_margin
-        order = scored[np.lexsort((-self.chances.max(1)[scored], ~referable[scored]))]
-        decided = {referral.patient: referral.decision for referral in referrals or []}
-        write_page(
-            path,
-            "screening.html",
-            model=self.job.model.info,
-            settings=self.job.settings,
-            notes=notes,
-            diseases=[
-                {
-                    "name": self._title(name),
-                    "graded": predictions.tasks[name].graded,
-                    "from": predictions.decisions.referable_grade(predictions.tasks[name]),
-                    "count": int(np.count_nonzero(self.found[scored, column])),
-                }
-                for column, name in enumerate(self.diseases)
-            ],
-            scored=len(scored),
-            referable=int(referable[scored].sum()),
-            doubtful=sum(bool(results[index].message) for index in scored.tolist()),
-            unscored=[result for result in results if result.status != OK],
-            patients=None if referrals is None else Counter(decided.values()),
-            thresholds=describe_thresholds(predictions.tasks, predictions.decisions),
-            margin=predictions.decisions.referral_margin,
-            photos=self._photos(order, self.job.patients or {}, decided),
-        )
-
-    def _photos(
-        self, order: np.ndarray, patients: Mapping[str, str], decided: dict[str, str]
-    ) -> Iterator[dict[str, Any]]:
-        count = self.job.settings.heatmaps
-        heatmaps = map_in_threads(self._heatmaps, order if count == "all" else order[:count])
-        for rank, index in enumerate(order):
-            result = self.predictions.results[index]
-            patient = patients.get(result.name)
+    def entries(self) -> Iterator[dict[str, Any]]:
+        rows = [row for case in self.cases for row in self._scored(case)]
+        count = self._job.settings.heatmaps
+        marked_first = sorted(rows, key=lambda row: not self._marks(row))[: None if count == "all" else count]
+        pictures = Pictures(self._job, self._predictions).draw(rows, {row: self._to_map(row) for row in marked_first})
+        for case in self.cases:
             yield {
-                "name": result.name,
-                "warning": result.message,
-                "patient": f"{patient}: {decided[patient]}" if patient else "",
-                "chances": self.chances[index].round(3).tolist(),
-                "cupToDisc": result.measurements.get(CUP_TO_DISC),
-                "found": self.found[index].tolist(),
-                "thumbnail": self.job.journal.pictures(result.name)[0] if rank < _MAX_THUMBNAILS else "",
-                "heatmaps": next(heatmaps, []),
+                "kind": case.kind,
+                "id": _printable(case.id),
+                "decision": case.decision,
+                "group": case.group,
+                "photos": [{"name": _printable(name)} | self._photo(name, pictures) for name in case.files],
             }
 
-    @cached_property
-    def _network(self) -> Any:
-        return self.job.model.load_network().to(self.job.settings.device)
+    def _find_cases(self) -> Iterator[Case]:
+        patients, folder = self._job.patients or {}, self._job.settings.dataset_dir
+        files = defaultdict(list)
+        for name, patient in patients.items():
+            files[patient].append(name)
+        for referral in self._predictions.referrals(patients):
+            yield Case("patient", referral.patient, referral.decision, referral.decision, files[referral.patient])
+        alone = {
+            result.name: result.name
+            for result in self._predictions.results
+            if result.name not in patients and (result.status == OK or is_photo(folder / result.name))
+        }
+        for name, decision, *_ in self._predictions.referrals(alone):
+            yield Case("photo", name, decision, decision if self._job.patients is None else _NO_PATIENT, [name])
 
-    def _heatmaps(self, index: int) -> list[tuple[str, str]]:
-        """Captioned pictures: of the structures; or of each disease found, or else of the likeliest."""
-        model, name = self.job.model, self.predictions.results[index].name
-        try:
-            photo, original = prepare_with_original(
-                self.job.settings.dataset_dir / name, model.image_size, model.crop, self.job.boxes.get(name)
-            )
-            picture = shrink(original, _PICTURE_SIDE)
-            if model.structures:
-                return [self._outlines(name, picture, photo.geometry.original_size)]
-        except PhotoError:  # moved since it was scored
-            return []
-        columns = np.flatnonzero(self.found[index]).tolist() or [int(self.chances[index].argmax())]
-        by_task = disease_outputs(
-            model.tasks, {task: rows[index] for task, rows in self.predictions.probabilities.items()}
-        )
-        outputs = [by_task[self.diseases[column]] for column in columns]
-        attention = self.job.journal.pictures(name)[1]
-        maps = task_maps(self.job.settings.heatmap, attention, photo.pixels, outputs, network=lambda: self._network)
-        size = picture.shape[0], picture.shape[1]
-        return [
-            (self._title(self.diseases[column]), jpeg_uri(overlay(picture, on_original(values, photo.geometry, size))))
-            for column, values in zip(columns, maps, strict=True)
+    def _urgency(self, case: Case) -> tuple[float, ...]:
+        """By decision, then by the grades above the referable one, then by the distance past the cut-off."""
+        rows = [row for row in self._scored(case) if case.decision != REFER or self._predictions.refers(row)]
+        grades = [
+            self._classes[row, column] - grade
+            for row in rows
+            for column in self._marks(row)
+            if (grade := self.diseases[column].grade)
         ]
+        places = [list(_GROUPS).index(name) for name in (case.group, case.decision)]
+        return *places, -max([0, *grades]), -self._margins[rows].max(initial=-np.inf)
 
-    def _outlines(self, name: str, picture: np.ndarray, size: tuple[int, int]) -> tuple[str, str]:
-        structures = self.job.model.structures
-        values = {value: structure for structure, value in structures.items()}
-        classes = read_mask(self.job.journal.staging / self.job.masks[name], values, list(structures), size=size)
-        small = cv2.resize(classes, picture.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
-        legend = ", ".join(f"{part} in {colour}" for part, colour in zip(outlined(structures), cycle(OUTLINE_COLOURS)))
-        return legend, jpeg_uri(outline(picture, small, structures))
+    def _scored(self, case: Case) -> list[int]:
+        rows = [self._rows[name] for name in case.files if name in self._rows]
+        return [row for row in rows if self._predictions.results[row].status == OK]
 
-    @staticmethod
-    def _title(task: str) -> str:
-        return "not normal" if task == NORMAL else task
+    def _marks(self, row: int) -> list[int]:
+        past = self._predictions.past_cut_off(row)
+        return [column for column, disease in enumerate(self.diseases) if disease.name in past]
+
+    def _to_map(self, row: int) -> list[Disease]:
+        """The marked diseases, likeliest first; or else the one that is nearest to its cut-off."""
+        nearest = int((self._chances[row] / self._cut_offs[row]).argmax())
+        columns = sorted(self._marks(row), key=lambda column: -self._chances[row, column]) or [nearest]
+        return [self.diseases[column] for column in columns]
+
+    def _photo(self, name: str, pictures: Iterator[dict[str, Any]]) -> dict[str, Any]:
+        if name not in self._rows:
+            return {"warning": MISSING, "marks": []}
+        row = self._rows[name]
+        result = self._predictions.results[row]
+        photo = {"warning": _printable(result.message), "marks": self._marks(row)}
+        if result.status != OK:
+            return photo
+        return photo | {
+            "refers": self._predictions.refers(row),
+            "chances": self._chances[row].round(6).tolist(),
+            "cutOffs": self._cut_offs[row].round(6).tolist(),
+            "classes": self._classes[row].tolist(),
+            "measurements": {key: value for key, value in result.measurements.items() if value is not None},
+            **next(pictures),
+        }
+
+
+def _printable(text: str) -> str:
+    """A file's name may hold bytes that are no text. They are spelt as in the CSV files."""
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,77 @@
+"""The reports are tested in headless Chromium, with the network off."""
+
+import os
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from playwright.sync_api import sync_playwright
+
+from monai_psscreen.decisions import Decisions
+from monai_psscreen.store import StoredModel
+from tests.helpers import screen
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if path is None and not os.environ.get("CI"):
+        pytest.skip("needs Chromium on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
+
+
+@pytest.fixture
+def visit(browser):
+    """Open a page; the test fails on any script error, dialog or request for another file."""
+    page, faults = browser.new_page(offline=True), []
+    page.on("pageerror", faults.append)
+    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+    page.on("dialog", lambda dialog: faults.append(dialog.message) or dialog.dismiss())
+    page.on("request", lambda request: request.url.endswith("report.html") or faults.append(request.url[:80]))
+
+    def visit(folder, place=""):
+        page.goto((folder / "report.html").as_uri() + place)
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+        assert page.inner_text("body").count("not a medical device") == 1
+        return page
+
+    yield visit
+    page.close()
+    assert not faults
+
+
+@pytest.fixture
+def on_paper():
+    """Evaluate an expression in the page while it is being printed, as wide as A4 is within its margins."""
+
+    def on_paper(page, expression):
+        page.set_viewport_size({"width": 700, "height": 1000})
+        page.emulate_media(media="print")
+        page.evaluate(f"addEventListener('beforeprint', () => window.printed = {expression})")
+        pdf = page.pdf(format="A4")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 700
+        page.emulate_media(media="screen")
+        return SimpleNamespace(value=page.evaluate("printed"), sheets=pdf.count(b"/Type /Page\n"))
+
+    return on_paper
+
+
+@pytest.fixture(scope="session")
+def choosy(trained, sites, tmp_path_factory):
+    """A model that flags some photos for each disease, and whose referral margin differs from those flags."""
+    root = tmp_path_factory.mktemp("choosy")
+    shutil.copytree(trained / "models", root / "models")
+    model, rows = StoredModel(root), screen(root, sites.photos, root / "first").values()
+    calibration = {}
+    for name, task in model.tasks.items():
+        found = np.array([[float(row[key]) for key in row if key.startswith(f"{name}_probability")] for row in rows])
+        logits = np.log(found if task.graded else found / (1 - found))
+        logits -= logits.mean(1, keepdims=True) * task.graded
+        scale = 1 / logits.std(0).mean()
+        lean = np.array([1.5, *[0] * (task.num_outputs - 1)]) if task.graded else -1
+        calibration[name] = {"scale": scale, "bias": (lean - scale * logits.mean(0)).tolist()}
+    decisions = Decisions(calibration=calibration, thresholds={"amd": 0.65, "glaucoma": 0.6}, referral_margin=-0.4)
+    model.update(model.info.with_decisions(decisions, None))
+    return root
