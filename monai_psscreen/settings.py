@@ -4,8 +4,10 @@ MONAI passes ``--pretrained false`` on as text, and ``--output_dir 2024`` as a n
 default, that of the shipped config, because users hold copies of configs that lack the newer ones.
 """
 
+import logging
 import os
 import re
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -23,6 +25,7 @@ from pydantic import (
     field_validator,
 )
 
+from monai_psscreen._devices import missing_kernels
 from monai_psscreen.errors import InputError, explain
 
 __all__ = ["EvaluationSettings", "GCNetSettings", "InferenceSettings", "TrainingSettings"]
@@ -50,18 +53,29 @@ def parse_rule(rule: Any) -> Any:
 Rule = Annotated[dict[str, int | None], BeforeValidator(parse_rule)]
 
 
+@cache
+def _warn_once(message: str) -> None:
+    logging.getLogger(__name__).warning("%s", message)
+
+
 def resolve_device(name: str | torch.device) -> torch.device:
+    own = int(os.environ.get("LOCAL_RANK", 0))
     if str(name) == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
+        if name == "cuda" and (remedy := missing_kernels(own)):
+            _warn_once(f"device auto is the CPU: {remedy}")
+            name = "cpu"
     try:
         device = torch.device(name)
     except RuntimeError as error:
         raise InputError(f"device: expected auto, cpu, cuda or cuda:N, got {name!r}.") from error
     if device.type != "cuda":
         return device
-    index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
+    index = own if device.index is None else device.index
     if index >= torch.cuda.device_count():
         raise InputError(f"device: cuda:{index} was asked for, but PyTorch sees {torch.cuda.device_count()} GPU(s).")
+    if remedy := missing_kernels(index):
+        raise InputError(f"device: {remedy} Or pass --device cpu.")
     return torch.device("cuda", index)
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -156,9 +157,10 @@ class MaskedPhotoDataset(PhotoDataset):
         return super()._load(item) | {"mask": torch.tensor(classes)[None], "has_mask": bool(mask)}
 
 
-def default_batch_size(device: torch.device) -> int:
-    """For scoring. On a CPU, small batches stay in the cache."""
-    return 64 if device.type == "cuda" else max(4, torch.get_num_threads())
+def default_batch_size(device: torch.device, *, segments: bool = False) -> int:
+    """For scoring. On a CPU, small batches stay in the cache. A network that segments needs 0.5 GB for each photo."""
+    size = 64 if device.type == "cuda" else max(4, torch.get_num_threads())
+    return min(size, 8) if segments else size
 
 
 def photo_loader(
@@ -168,21 +170,26 @@ def photo_loader(
     batch_size: int | None = None,
     batch_sampler: Iterable[list[int]] | None = None,
     workers: int | None = None,
+    segments: object = False,
     **options: Any,
 ) -> DataLoader[Any]:
     """A loader for training, given ``batch_sampler``; otherwise one that shards the dataset across ranks, in order.
 
     Args:
         workers: worker processes. By default none on the CPU, whose cores the network needs, and up to 12 on a GPU.
+            They last as long as the loader, because each may have to import PyTorch and MONAI.
+        segments: whether the network does, which makes the default batch smaller. Its structures will do.
         options: passed to the ``DataLoader``.
     """
     on_gpu = device.type == "cuda"
     if workers is None:
         workers = min(cores() // max(torch.cuda.device_count() if dist.is_initialized() else 1, 1), 12) if on_gpu else 0
     if batch_sampler is not None:
-        options |= {"batch_sampler": batch_sampler, "persistent_workers": workers > 0}
+        options["batch_sampler"] = batch_sampler
     else:
-        options["batch_size"] = batch_size or default_batch_size(device)
+        options["batch_size"] = batch_size or default_batch_size(device, segments=bool(segments))
         if dist.is_initialized() and "sampler" not in options:  # padded, so that no rank is left without a batch
             options["sampler"] = DistributedSampler(dataset, shuffle=False)
+        workers = min(workers, math.ceil(len(options.get("sampler") or dataset) / options["batch_size"]))
+    options.setdefault("persistent_workers", workers > 0)
     return DataLoader(dataset, num_workers=workers, pin_memory=on_gpu, **options)

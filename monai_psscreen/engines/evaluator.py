@@ -10,6 +10,7 @@ import torch
 from ignite.engine import Events
 from monai.engines import SupervisedEvaluator
 
+from monai_psscreen._devices import send
 from monai_psscreen._distributed import from_all
 from monai_psscreen._threads import map_in_threads
 from monai_psscreen.data import Collection
@@ -64,7 +65,6 @@ class ScreeningEvaluator(SupervisedEvaluator):
             val_data_loader=val_data_loader,
             network=place(network, device),
             inferer=inferer or PhotoInferer(),
-            prepare_batch=lambda batch, device, _: (batch["image"].to(device, non_blocking=True), None),
             decollate=False,
         )
         self._records = collection.split(split)
@@ -90,7 +90,7 @@ class ScreeningEvaluator(SupervisedEvaluator):
         self.state.epoch = global_epoch
 
     def _iteration(self, engine: Any, batchdata: dict[str, Any]) -> dict[str, Any]:
-        images = batchdata["image"].to(self.state.device, non_blocking=True)
+        images = send(batchdata["image"], self.state.device)
         with self.mode(self.network):
             if hasattr(self.network, "forward_outputs"):
                 outputs = engine.inferer(images, self.network.forward_outputs)

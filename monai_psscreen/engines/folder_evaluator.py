@@ -16,7 +16,7 @@ from monai_psscreen.data.folder_dataset import PhotoResult, collate_readable
 from monai_psscreen.engines.inferer import PhotoInferer
 from monai_psscreen.engines.plans import ScreeningPlan
 from monai_psscreen.engines.process import tune_for
-from monai_psscreen.engines.runtimes import screening_network
+from monai_psscreen.engines.runtimes import runtime_device, screening_network
 from monai_psscreen.settings import InferenceSettings
 from monai_psscreen.transforms.masks import write_mask
 from monai_psscreen.workflows.scoring import score_batch
@@ -68,13 +68,16 @@ class FolderEvaluator(SupervisedEvaluator):
         if not own:
             self.fire_event(Events.COMPLETED)
             return
-        tune_for(settings.device)
+        self.state.device = runtime_device(runtime=settings.runtime, device=settings.device)
+        tune_for(self.state.device)
         self.data_loader = photo_loader(
             self._dataset.narrowed(own, job.boxes),
-            device=settings.device,
+            device=self.state.device,
             batch_size=settings.batch_size,
             workers=settings.workers,
+            segments=job.model.structures,
             sampler=None,
+            persistent_workers=False,
             collate_fn=collate_readable,
         )
         self.state.epoch_length = len(self.data_loader)

@@ -1,18 +1,26 @@
 """Running a network on a batch of photos, in the fastest layout and precision for the device."""
 
+import logging
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import torch
 from monai.inferers import Inferer
 
+from monai_psscreen._devices import without_tf32
+from monai_psscreen.errors import InputError
 from monai_psscreen.transforms.augmentation import to_unit_range
 
 __all__ = ["PhotoInferer"]
 
+logger = logging.getLogger(__name__)
+
 
 class PhotoInferer(Inferer):
     """Call a network on uint8 or 0..1 photos (batch, 3, height, width), channels-last and under autocast.
+
+    Without gradients, a batch that does not fit the GPU's memory is scored in halves, as are the batches after it.
 
     Args:
         precision: ``float32``, ``bfloat16`` or ``float16``. ``auto`` is float32 on the CPU, and on CUDA bfloat16
@@ -21,23 +29,46 @@ class PhotoInferer(Inferer):
 
     def __init__(self, *, precision: str = "auto") -> None:
         self.precision = precision
+        self._most: int | None = None
 
     def dtype(self, device: torch.device) -> torch.dtype:
         if self.precision != "auto":
             return getattr(torch, self.precision)
         if device.type != "cuda":
             return torch.float32
-        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+        with nullcontext() if device.index == torch.cuda.current_device() else torch.cuda.device(device):
+            return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+
+    def exactness(self, device: torch.device) -> AbstractContextManager[None]:
+        """Within this, float32 is not rounded. A backward pass needs it too."""
+        return without_tf32() if device.type == "cuda" and self.dtype(device) == torch.float32 else nullcontext()
 
     def __call__(self, inputs: torch.Tensor, network: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if torch.is_grad_enabled():
+            return self._call(inputs, network, *args, **kwargs)
+        while True:
+            parts = inputs.split(self._most or len(inputs))
+            with suppress(torch.OutOfMemoryError):  # leaving this frees what the failed pass held
+                return _joined([self._call(part, network, *args, **kwargs) for part in parts])
+            if len(parts[0]) == 1:
+                raise InputError(f"{inputs.device} has no memory for one photo. Free some, or pass --device cpu.")
+            self._most = len(parts[0]) // 2
+            logger.warning("%s ran out of memory, so photos are scored %d at a time.", inputs.device, self._most)
+
+    def _call(self, inputs: torch.Tensor, network: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         dtype = self.dtype(inputs.device)
         images = to_unit_range(inputs.contiguous(memory_format=torch.channels_last))
-        if dtype == torch.float32:
-            if inputs.is_cuda:  # cuDNN would otherwise round convolutions to TF32
-                torch.backends.cudnn.allow_tf32 = False
+        with self.exactness(inputs.device) if dtype == torch.float32 else torch.autocast(inputs.device.type, dtype):
             return network(images, *args, **kwargs)
-        with torch.autocast(inputs.device.type, dtype):
-            return network(images, *args, **kwargs)
+
+
+def _joined(parts: list[Any]) -> Any:
+    """The outputs for a batch, from those for its parts."""
+    if len(parts) == 1:
+        return parts[0]
+    if isinstance(parts[0], dict):
+        return {name: _joined([part[name] for part in parts]) for name in parts[0]}
+    return torch.cat(parts) if isinstance(parts[0], torch.Tensor) else tuple(map(torch.cat, zip(*parts, strict=True)))
 
 
 def place(module: Any, device: torch.device) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from monai_psscreen._devices import send
 from monai_psscreen._files import sha256
 from monai_psscreen._threads import map_in_threads
 from monai_psscreen.data import FrozenFeatureDataset, photo_loader
@@ -18,6 +19,7 @@ from monai_psscreen.engines.inferer import PhotoInferer, place
 from monai_psscreen.engines.process import tune_for
 from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.metrics.shift import sketch
+from monai_psscreen.networks.segmenting import SegmentingNetwork
 from monai_psscreen.store import StoredModel
 from monai_psscreen.workflows.evaluation import ready_for_cache
 from monai_psscreen.workflows.screening import list_files
@@ -36,8 +38,9 @@ class Scored(NamedTuple):
 def score_dataset(network: Any, dataset: Any, indices: Sequence[int], *, device: torch.device) -> Scored:
     """On this rank alone, with the network in evaluation mode."""
     network, inferer, rows = place(network, device).eval(), PhotoInferer(), []
-    for batch in tqdm(photo_loader(dataset, device=device, sampler=indices), "Scoring", leave=False, disable=None):
-        outputs = inferer(batch["image"].to(device, non_blocking=True), network.forward_outputs)
+    loader = photo_loader(dataset, device=device, sampler=indices, segments=isinstance(network, SegmentingNetwork))
+    for batch in tqdm(loader, "Scoring", leave=False, disable=None):
+        outputs = inferer(send(batch["image"], device), network.forward_outputs)
         rows.append([outputs[name].float().cpu().numpy() for name in ("logits", "features")])
     logits, features = map(np.concatenate, zip(*rows, strict=True))
     if not np.isfinite(logits).all():

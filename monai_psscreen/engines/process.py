@@ -40,10 +40,10 @@ def initialize(device: str = "auto", *, distributed: bool = False) -> None:
         raise InputError("Start this with torchrun, as in: torchrun --nproc_per_node 2 -m monai.bundle run ...")
     if (distributed or int(os.environ.get("WORLD_SIZE", 1)) > 1) and not dist.is_initialized():
         target = resolve_device(device)
-        if target.type == "cuda":
-            torch.cuda.set_device(target)
+        _make_current(target)
+        backend = "nccl" if target.type == "cuda" and dist.is_nccl_available() else "gloo"
         # Ranks wait for each other while the first one prepares photos or writes a report.
-        dist.init_process_group("nccl" if target.type == "cuda" else "gloo", timeout=timedelta(hours=3))
+        dist.init_process_group(backend, timeout=timedelta(hours=3))
     if not is_main():
         logging.getLogger("monai_psscreen").setLevel(logging.ERROR)
 
@@ -67,8 +67,15 @@ def finalize() -> None:
         dist.destroy_process_group()
 
 
+def _make_current(device: torch.device) -> None:
+    """Pinned memory and the collectives would otherwise take memory on the first GPU."""
+    if device.type == "cuda" and device.index not in (None, torch.cuda.current_device()):
+        torch.cuda.set_device(device)
+
+
 def tune_for(device: torch.device) -> None:
     """Process-wide settings for many passes of one shape."""
+    _make_current(device)
     if device.type == "cuda":
         torch.backends.cudnn.benchmark = not torch.backends.cudnn.deterministic
     elif platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):

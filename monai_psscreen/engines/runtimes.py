@@ -15,12 +15,13 @@ from monai_psscreen.engines.inferer import place
 from monai_psscreen.errors import InputError
 from monai_psscreen.store import StoredModel
 
-__all__ = ["load_runtime"]
+__all__ = ["load_runtime", "runtime_device"]
 
 logger = logging.getLogger(__name__)
 
 ONNX_FILES = {"onnx": "model.onnx", "onnx-int8": "model.int8.onnx"}
 FEATURES = "features"
+_CUDA = "CUDAExecutionProvider"
 
 
 def import_onnx(name: str) -> Any:
@@ -30,6 +31,14 @@ def import_onnx(name: str) -> Any:
         raise InputError(
             f'ONNX needs the package {name}. In the project\'s folder, run: pip install ".[onnx]"'
         ) from error
+
+
+def runtime_device(*, runtime: str, device: torch.device) -> torch.device:
+    """Where a runtime really computes, given ``device``. ONNX Runtime reaches a GPU only as ``onnxruntime-gpu``."""
+    if runtime == "torch":
+        return device
+    on_gpu = runtime == "onnx" and device.type == "cuda"
+    return device if on_gpu and _CUDA in import_onnx("onnxruntime").get_available_providers() else torch.device("cpu")
 
 
 def load_runtime(model: StoredModel, *, runtime: str = "torch", device: torch.device | str = "cpu") -> Any:
@@ -50,7 +59,7 @@ def load_runtime(model: StoredModel, *, runtime: str = "torch", device: torch.de
     if not path.is_file():
         raise InputError(f"{path} does not exist. {remedy}")
     try:
-        network = OnnxNetwork(path, torch.device(device if runtime == "onnx" else "cpu"))
+        network = OnnxNetwork(path, runtime_device(runtime=runtime, device=torch.device(device)))
     except InputError:
         raise
     except Exception as error:  # protobuf and ONNX Runtime raise many unrelated types
@@ -74,8 +83,8 @@ class OnnxNetwork(nn.Module):
         options.intra_op_num_threads = torch.get_num_threads()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # decoding needs the cores in between
         providers: list[Any] = ["CPUExecutionProvider"]
-        if device.type == "cuda" and "CUDAExecutionProvider" in runtime.get_available_providers():
-            providers.insert(0, ("CUDAExecutionProvider", {"device_id": device.index or 0}))
+        if device.type == "cuda":
+            providers.insert(0, (_CUDA, {"device_id": device.index or 0}))
         onnx = import_onnx("onnx")
         model = onnx.load(path, load_external_data=False)
         if any(FEATURES in node.output for node in model.graph.node):

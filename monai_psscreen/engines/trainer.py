@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,13 @@ from pydantic import TypeAdapter
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
-from torch.utils._triton import has_triton
 
+from monai_psscreen._devices import send
 from monai_psscreen.engines.inferer import PhotoInferer, place
 from monai_psscreen.engines.process import tune_for
 from monai_psscreen.errors import InputError
 from monai_psscreen.methods import Method
+from monai_psscreen.networks import Backbone
 from monai_psscreen.networks.base import ScreeningNetwork
 from monai_psscreen.transforms.slots import PerPhotod, refuse_per_photo_transforms, refuse_photo_transforms
 
@@ -28,6 +30,7 @@ __all__ = ["DualStreamTrainer", "TrainerEvents"]
 logger = logging.getLogger(__name__)
 
 _READ_LOSSES_EVERY = 25
+_TOO_MANY_WEIGHTS_FOR_A_CPU = 20e6
 
 
 class TrainerEvents(EventEnum):
@@ -48,7 +51,7 @@ class DualStreamTrainer(SupervisedTrainer):
         random_transforms: MONAI's own, applied to each photo on the device, before ``augmentation``.
         augmentation: a randomizable dictionary transform, applied to each batch on the device.
         inferer: sets the precision.
-        compile: use ``torch.compile``; ``auto`` does so on a GPU that Triton serves, for a static method.
+        compile: use ``torch.compile``; ``auto`` does so for a static method, on a GPU where a trial compiles.
         compile_kwargs: passed to ``torch.compile``.
     """
 
@@ -83,7 +86,7 @@ class DualStreamTrainer(SupervisedTrainer):
         if dist.is_initialized():
             devices = [device] if device.type == "cuda" else None
             step = DistributedDataParallel(step, devices, find_unused_parameters=not method.static_graph)
-        if compile is True or (compile == "auto" and device.type == "cuda" and method.static_graph and has_triton()):
+        if _should_compile(compile, method, device, compile_kwargs or {}):
             step = torch.compile(step, **(compile_kwargs or {}))
         super().__init__(
             device=device,
@@ -93,7 +96,6 @@ class DualStreamTrainer(SupervisedTrainer):
             optimizer=optimizer,
             loss_function=step,
             inferer=inferer,
-            non_blocking=True,
             decollate=False,
             event_names=[TrainerEvents],
         )
@@ -102,9 +104,11 @@ class DualStreamTrainer(SupervisedTrainer):
         self._random_transforms = PerPhotod(random_transforms) if random_transforms else None
         # Not `scaler`, which MONAI replaces on every run.
         self.grad_scaler = torch.amp.GradScaler(device.type, enabled=inferer.dtype(device) == torch.float16)
+        self._exactness = partial(inferer.exactness, device)
         self.state.seed = seed
         self._unread: list[dict[str, torch.Tensor]] = []
         self.add_event_handler(Events.STARTED, lambda: tune_for(device))
+        self.add_event_handler(Events.STARTED, self._warn_without_gpu)
         self.add_event_handler(Events.EPOCH_STARTED, self._start_epoch)
         self.add_event_handler(Events.ITERATION_COMPLETED(every=_READ_LOSSES_EVERY), self._read_losses)
         self.add_event_handler(Events.EPOCH_COMPLETED, self._end_epoch)
@@ -114,6 +118,16 @@ class DualStreamTrainer(SupervisedTrainer):
                 Events.EPOCH_COMPLETED if by_epoch else IterationEvents.MODEL_COMPLETED, lambda: lr_scheduler.step()
             )
         self._register_handlers(train_handlers or [])
+
+    def _warn_without_gpu(self) -> None:
+        weights = sum(weight.numel() for weight in self.method.parameters() if weight.requires_grad)
+        if weights > _TOO_MANY_WEIGHTS_FOR_A_CPU and self.state.device.type == "cpu" and not torch.cuda.is_available():
+            logger.warning(
+                "PyTorch %s sees no GPU, and training %d million weights on a CPU can take days. Add "
+                "configs/quick.json; or, if there is a GPU, install a build of PyTorch that suits its driver.",
+                torch.__version__,
+                weights / 1e6,
+            )
 
     def _start_epoch(self) -> None:
         sampler = getattr(self.data_loader, "batch_sampler", None)
@@ -132,7 +146,7 @@ class DualStreamTrainer(SupervisedTrainer):
     def _iteration(self, engine: Any, batchdata: dict[str, Any]) -> dict[str, Any]:
         seed = self._seed(1, self.state.iteration)
         tensors = {key: value for key, value in batchdata.items() if isinstance(value, torch.Tensor)}
-        batch = {key: value.to(self.state.device, non_blocking=True) for key, value in tensors.items()}
+        batch = {key: send(value, self.state.device) for key, value in tensors.items()}
         if self._random_transforms is not None:
             batch = self._random_transforms.set_random_state(seed ^ 1)(batch)
         if self.augmentation is not None:
@@ -145,7 +159,8 @@ class DualStreamTrainer(SupervisedTrainer):
         self.state.output = batch | {"loss": losses["total"].detach(), "losses": self._unread[-1]}
         self.fire_event(IterationEvents.FORWARD_COMPLETED)
         self.fire_event(IterationEvents.LOSS_COMPLETED)
-        self.grad_scaler.scale(losses["total"]).backward()
+        with self._exactness():
+            self.grad_scaler.scale(losses["total"]).backward()
         self.fire_event(IterationEvents.BACKWARD_COMPLETED)
         self.grad_scaler.step(self.optimizer)
         self.grad_scaler.update()
@@ -185,6 +200,23 @@ class DualStreamTrainer(SupervisedTrainer):
             f"{subject} not finite at step {self.state.iteration}, so training has stopped. The last good model is "
             "unchanged. Try a lower learning_rate, or precision float32."
         )
+
+
+def _should_compile(wanted: bool | str, method: Method, device: torch.device, options: dict[str, Any]) -> bool:
+    if not (wanted is True or (wanted == "auto" and device.type == "cuda" and method.static_graph)):
+        return False
+    if dist.is_initialized() and any(part.checkpointing for part in method.modules() if isinstance(part, Backbone)):
+        # The graph is cut at each bucket of gradients, and one piece then changes what another saved for recomputing.
+        logger.warning("Not compiling, which fails with activation_checkpointing on several ranks.")
+        return False
+    if wanted == "auto":
+        try:
+            torch.compile(lambda x: x + 1, **options)(torch.zeros(2, device=device))
+        except Exception as error:  # no Triton, C compiler or Python.h, or too old a GPU
+            cause = str(error).strip().partition("\n")[0]
+            logger.warning("Training without compilation, which is slower, because a trial failed: %s", cause)
+            return False
+    return True
 
 
 def _check_optimizer(method: Method, optimizer: Optimizer, schedule: Any) -> None:

@@ -77,7 +77,8 @@ class CCT(ClassificationMethod):
         maps, mask = self.network.backbone(batch["image"]), batch["mask"][:, 0].long()
         outputs = self.network.decode(maps, list(mask.shape[1:]))
         logits, unmasked = outputs["segmentation"].float(), ~batch["has_mask"]
-        losses = F.cross_entropy(logits, mask, ignore_index=UNKNOWN_PIXEL, reduction="sum")
+        # Summed apart, because CUDA's own sum is refused where algorithms must be deterministic.
+        losses = F.cross_entropy(logits, mask, ignore_index=UNKNOWN_PIXEL, reduction="none").sum()
         terms = {
             "classification": self._classification(outputs["logits"], batch["label"]),
             "segmentation": losses / (mask != UNKNOWN_PIXEL).sum().clamp(min=1),

@@ -34,7 +34,8 @@ class FixMatch(ClassificationMethod):
         guesses = confident_mask(weak[unmasked], self._threshold)
         for guess, (_, moves) in zip(guesses, views, strict=True):
             guess.copy_(warp_mask(guess, moves))
-        losses = F.cross_entropy(strong.float(), guesses[:, 0], ignore_index=UNKNOWN_PIXEL, reduction="sum")
+        # Summed apart, because CUDA's own sum is refused where algorithms must be deterministic.
+        losses = F.cross_entropy(strong.float(), guesses[:, 0], ignore_index=UNKNOWN_PIXEL, reduction="none").sum()
         return self.with_total(
             {
                 "classification": self._classification(outputs["logits"][: len(images)], batch["label"]),

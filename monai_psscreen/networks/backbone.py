@@ -1,21 +1,24 @@
 """An image classifier's stem and stages, with a DSU point after each."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Literal, cast
 
 import torch
-from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from monai_psscreen.errors import InputError
 from monai_psscreen.networks.dsu import DSU
-from monai_psscreen.networks.pretrained import create_classifier
+from monai_psscreen.networks.foundation import ARCHITECTURES
+from monai_psscreen.networks.pretrained import IMAGENET, PixelStatistics, create_classifier, published_statistics
 from monai_psscreen.networks.stages import NoClassToken, cut_into_stages
 
 __all__ = ["Backbone"]
+
+logger = logging.getLogger(__name__)
 
 
 class Backbone(nn.Module):
@@ -25,7 +28,8 @@ class Backbone(nn.Module):
         name: a timm model with stages, a timm vision transformer, ``vmamba_tiny``, ``retfound``, or
             ``facebook/dinov2-small``, ``-base`` or ``-large``.
         pretrained: false for random weights, true for timm's, or a file of weights.
-        normalize: apply ImageNet's mean and deviation first. PSScreen does not.
+        normalize: apply ``pixel_statistics`` first. PSScreen does not.
+        pixel_statistics: the channels' means, and their deviations. ImageNet's, until ``use_published_statistics``.
         stages: keep only this many stages, for a finer and cheaper map. A transformer's stages are its blocks.
         image_size: height and width. Transformers are built for one size.
     """
@@ -36,6 +40,7 @@ class Backbone(nn.Module):
         *,
         pretrained: bool | str | Path = False,
         normalize: bool = False,
+        pixel_statistics: PixelStatistics = IMAGENET,
         stages: int | None = None,
         image_size: Sequence[int] = (512, 512),
     ) -> None:
@@ -54,9 +59,19 @@ class Backbone(nn.Module):
         self.dsu = DSU()
         self.frozen_parts = 0
         self.checkpointing = False
-        self.normalize = _Normalize() if normalize else nn.Identity()
+        self.normalize = _Normalize(pixel_statistics) if normalize else nn.Identity()
+        self._published = published_statistics(name)
+        if pretrained and not normalize and name in ARCHITECTURES:
+            logger.warning("%s was trained on normalised photos. Add --normalize true.", name)
         self.dsu_points = [True] * self.stem_parts
         self.dsu_points += [stage % cut.spacing == 0 or stage == len(body) for stage in range(1, len(body) + 1)]
+
+    def use_published_statistics(self) -> PixelStatistics:
+        """Normalise, if at all, as the backbone's publisher did. Returns what rebuilds it as ``pixel_statistics``."""
+        if not isinstance(self.normalize, _Normalize):
+            return IMAGENET
+        self.normalize = _Normalize(self._published).to(self.normalize.mean.device)
+        return self._published
 
     def freeze(self, stages: int | Literal["all"]) -> None:
         """Stop training the stem and the first stages, with their batch-norm statistics. -1 is all but the last."""
@@ -113,10 +128,10 @@ class _Normalize(nn.Module):
     mean: torch.Tensor
     std: torch.Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, statistics: PixelStatistics) -> None:
         super().__init__()
-        self.register_buffer("mean", torch.tensor(IMAGENET_DEFAULT_MEAN).view(1, 3, 1, 1), persistent=False)
-        self.register_buffer("std", torch.tensor(IMAGENET_DEFAULT_STD).view(1, 3, 1, 1), persistent=False)
+        for name, values in zip(("mean", "std"), statistics, strict=True):
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float32).view(1, 3, 1, 1), persistent=False)
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
         return (image - self.mean) / self.std

@@ -16,10 +16,13 @@ class DilatedEncoder(Backbone):
     Args:
         output_stride: 4 drops the max-pool and dilates stages 3 and 4, as published. 8 keeps the max-pool, 16 also
             the stride of stage 3, and 32 that of stage 4.
+        options: ``pixel_statistics``; see :class:`Backbone`.
     """
 
-    def __init__(self, name: str, *, pretrained: bool | str | Path = False, output_stride: int = 4) -> None:
-        super().__init__(name, pretrained=pretrained, normalize=True, image_size=(64, 64))
+    def __init__(
+        self, name: str, *, pretrained: bool | str | Path = False, output_stride: int = 4, **options: Any
+    ) -> None:
+        super().__init__(name, pretrained=pretrained, normalize=True, image_size=(64, 64), **options)
         if output_stride not in (4, 8, 16, 32):
             raise InputError(f"output_stride: expected 4, 8, 16 or 32, got {output_stride}.")
         parts: list[Any] = list(self.parts)

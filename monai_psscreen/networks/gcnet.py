@@ -3,10 +3,12 @@
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
 
+from monai_psscreen.networks.pretrained import PixelStatistics
 from monai_psscreen.networks.segmenting import Decoder, SegmentingNetwork, block, classifier, narrowed, resized
 
 __all__ = ["GCNet"]
@@ -25,6 +27,7 @@ class GCNet(SegmentingNetwork):
         width: multiplies the published channels between the encoder and the classifier, down to no fewer than 8.
         output_stride: 4 as published, or 8, 16 or 32 for a cheaper encoder.
         dropout: in the decoder, for UPS selection.
+        pixel_statistics: see :class:`Backbone`.
     """
 
     def __init__(
@@ -37,8 +40,10 @@ class GCNet(SegmentingNetwork):
         output_stride: int = 4,
         dropout: float = 0.0,
         pretrained: bool | str | Path = False,
+        pixel_statistics: PixelStatistics | None = None,
     ) -> None:
-        own = {"num_outputs": num_outputs, "num_structures": num_structures, "width": width, "dropout": dropout}
+        own: dict[str, Any] = {"pixel_statistics": pixel_statistics} if pixel_statistics else {}
+        own |= {"num_outputs": num_outputs, "num_structures": num_structures, "width": width, "dropout": dropout}
         super().__init__(backbone=backbone, pretrained=pretrained, output_stride=output_stride, **own)
         channels = partial(narrowed, width=width)
         deepest, shared = self.backbone.out_channels, channels(128)

@@ -24,9 +24,10 @@ class PooledNet(ScreeningNetwork):
         num_outputs: int,
         image_size: Sequence[int] = (256, 256),
         pretrained: bool | str | Path = False,
+        **options: Any,
     ) -> None:
-        super().__init__(backbone=backbone, num_outputs=num_outputs, image_size=image_size)
-        self.backbone = Backbone(backbone, pretrained=pretrained, normalize=True, image_size=image_size)
+        super().__init__(backbone=backbone, num_outputs=num_outputs, image_size=image_size, **options)
+        self.backbone = Backbone(backbone, pretrained=pretrained, normalize=True, image_size=image_size, **options)
         self.classifier = classifier(self.backbone.out_channels, num_outputs)
 
     def classify(self, feature_map: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

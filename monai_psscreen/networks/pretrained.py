@@ -3,12 +3,15 @@
 import argparse
 import inspect
 import sys
+from collections import OrderedDict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import timm
 import torch
 from huggingface_hub import hf_hub_download
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import nn
 
 from monai_psscreen.errors import InputError, first_few
@@ -16,6 +19,18 @@ from monai_psscreen.networks.foundation import ARCHITECTURES, RETFOUND, in_timm_
 from monai_psscreen.networks.vmamba import VMambaTiny
 
 VMAMBA = "vmamba_tiny"
+
+# The three channels' means, and their deviations.
+PixelStatistics = Sequence[Sequence[float]]
+IMAGENET: PixelStatistics = (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
+# Training scripts store their arguments beside the weights. VMamba's are read as a plain dictionary.
+_ARGUMENTS: list[Any] = [argparse.Namespace, (OrderedDict, "yacs.config.CfgNode")]
+
+
+def published_statistics(name: str) -> PixelStatistics:
+    """What a backbone's weights were trained with. VMamba, DINOv2 and RETFound, unknown to timm, used ImageNet's."""
+    config = timm.models.get_pretrained_cfg(name) if timm.is_model(name) else None
+    return IMAGENET if config is None else (tuple(config.mean), tuple(config.std))
 
 
 def create_classifier(name: str, *, pretrained: bool | str | Path, size: tuple[int, int]) -> Any:
@@ -77,7 +92,7 @@ def _from_timm(name: str, download: bool, size: tuple[int, int]) -> nn.Module:
 
 def _load_file(model: Any, path: Path, name: str) -> None:
     try:
-        with torch.serialization.safe_globals([argparse.Namespace]):  # training scripts store their arguments
+        with torch.serialization.safe_globals(_ARGUMENTS):
             weights = timm.models.load_state_dict(str(path), weights_only=True)
         if name in ARCHITECTURES:
             weights = in_timm_naming(weights)

@@ -6,13 +6,17 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.nn import functional as F
 
 from monai_psscreen.networks.backbone import Backbone
 from monai_psscreen.networks.base import ScreeningNetwork
 from monai_psscreen.networks.class_maps import above_average
 
 __all__ = ["ProbeNet"]
+
+
+def exact_linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+    """For a last layer. A sum, because autocast would round a matrix product's logits in steps of up to 0.03."""
+    return (x.float().unsqueeze(-2) * weight).sum(-1) + bias
 
 
 class GlobalLinear(nn.Module):
@@ -28,7 +32,7 @@ class GlobalLinear(nn.Module):
 
     def forward(self, feature_map: torch.Tensor, token: torch.Tensor) -> torch.Tensor:
         summary = torch.cat([feature_map.mean((2, 3)), token], dim=1)
-        return F.linear(self.norm(summary.float()), self.weight, self.bias_gain * self.bias)
+        return exact_linear(self.norm(summary.float()), self.weight, self.bias_gain * self.bias)
 
     def class_maps(self, feature_map: torch.Tensor) -> torch.Tensor:
         variance = self.norm.running_var

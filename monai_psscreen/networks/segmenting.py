@@ -10,13 +10,15 @@ from torch.nn import functional as F
 
 from monai_psscreen.networks.base import ScreeningNetwork
 from monai_psscreen.networks.encoder import DilatedEncoder
+from monai_psscreen.networks.pretrained import IMAGENET
+from monai_psscreen.networks.probe import exact_linear
 
 
 class SegmentingNetwork(ScreeningNetwork):
     """Classifies, and finds structures. Its ``masks`` are their probabilities, at the input's size.
 
     Args:
-        backbone, pretrained, output_stride: see :class:`DilatedEncoder`.
+        backbone, pretrained, output_stride, pixel_statistics: see :class:`DilatedEncoder`.
         arguments: the subclass's own.
     """
 
@@ -24,7 +26,10 @@ class SegmentingNetwork(ScreeningNetwork):
         self, *, backbone: str, pretrained: bool | str | Path = False, output_stride: int = 4, **arguments: Any
     ) -> None:
         super().__init__(backbone=backbone, output_stride=output_stride, **arguments)
-        self.backbone = DilatedEncoder(backbone, pretrained=pretrained, output_stride=output_stride)
+        statistics = arguments.get("pixel_statistics", IMAGENET)
+        self.backbone = DilatedEncoder(
+            backbone, pretrained=pretrained, output_stride=output_stride, pixel_statistics=statistics
+        )
 
     def decode(self, maps: list[torch.Tensor], size: list[int]) -> dict[str, torch.Tensor]:
         """From the encoder's maps: ``logits``, and the ``segmentation`` logits (batch, structures, height, width)."""
@@ -58,12 +63,17 @@ def block(in_channels: int, out_channels: int, *, kernel: int = 3, dilation: int
     return nn.Sequential(convolution, nn.BatchNorm2d(out_channels), nn.ReLU(inplace=True))
 
 
+class _LastLinear(nn.Linear):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return exact_linear(x, self.weight, self.bias)
+
+
 def classifier(in_features: int, num_outputs: int) -> nn.Sequential:
     """The perceptron that GCNet and all its baselines end in."""
     layers: list[nn.Module] = []
     for before, after in ((in_features, 256), (256, 64)):
         layers += [nn.Linear(before, after), nn.BatchNorm1d(after), nn.ReLU(), nn.Dropout(0.5)]
-    return nn.Sequential(*layers, nn.Linear(64, num_outputs))
+    return nn.Sequential(*layers, _LastLinear(64, num_outputs))
 
 
 def narrowed(channels: int, width: float) -> int:

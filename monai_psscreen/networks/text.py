@@ -1,5 +1,6 @@
 """Text embeddings of the classes' descriptions."""
 
+import os
 from collections.abc import Sequence
 
 import torch
@@ -28,6 +29,8 @@ def embed_descriptions(
         return F.normalize(own - reference.mean(0)) * both.shape[1] ** 0.5
     from transformers import AutoModel, AutoTokenizer  # slow to import, and inference never needs it
 
+    # Given only a pytorch_model.bin, transformers would download a converted copy too, and keep the process waiting.
+    os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "true")
     try:
         tokenizer = AutoTokenizer.from_pretrained(text_encoder, trust_remote_code=False)
         encoder = AutoModel.from_pretrained(text_encoder, trust_remote_code=False, weights_only=True).eval()

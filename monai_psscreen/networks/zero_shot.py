@@ -19,9 +19,14 @@ _PROMPT = "A fundus photograph of {}"
 
 
 class ZeroShotModel(nn.Module):
-    """Subclasses load a model from a hub name or a folder, in its publisher's format."""
+    """Subclasses load a model from a hub name or a folder, in its publisher's format.
+
+    Attributes:
+        text_source: a second download, from which the text model takes its configuration.
+    """
 
     default_source: str
+    text_source: str | None = None
     logit_scale: torch.Tensor
 
     def prepare(self, photo: Image.Image) -> torch.Tensor:
@@ -67,6 +72,7 @@ class Clip(ZeroShotModel):
 
 class BiomedClip(ZeroShotModel):
     default_source = "microsoft/BiomedCLIP-PubMedBERT_256-vit_base_patch16_224"
+    text_source = "microsoft/BiomedNLP-BiomedBERT-base-uncased-abstract"
 
     def __init__(self, source: str) -> None:
         try:
@@ -95,6 +101,7 @@ class Flair(ZeroShotModel):
     """FLAIR (Silva-Rodriguez et al.): a ResNet-50 and Bio_ClinicalBERT. The attributes are named as in its files."""
 
     default_source = "jusiro2/FLAIR"
+    text_source = "emilyalsentzer/Bio_ClinicalBERT"
 
     def __init__(self, source: str) -> None:
         from safetensors.torch import load_file
@@ -104,7 +111,7 @@ class Flair(ZeroShotModel):
         super().__init__()
         config = json.loads(Path(str(cached_file(source, "config.json"))).read_bytes())
         self.size = config.get("image_size", 512)
-        bert = config.get("bert_type", "emilyalsentzer/Bio_ClinicalBERT")
+        bert = config.get("bert_type", self.text_source)
         self.tokenizer: Any = AutoTokenizer.from_pretrained(bert, trust_remote_code=False)
         text = AutoModel.from_config(AutoConfig.from_pretrained(bert, trust_remote_code=False))
         vision = torchvision.models.resnet50()
@@ -144,7 +151,7 @@ MODELS: dict[str, Any] = {"clip": Clip, "biomedclip": BiomedClip, "flair": Flair
 
 
 def load_zero_shot(name: str, source: str | None = None) -> ZeroShotModel:
-    source = source or MODELS[name].default_source
+    source, text = source or MODELS[name].default_source, MODELS[name].text_source
     try:
         return MODELS[name](source).eval()
     except InputError:
@@ -153,4 +160,5 @@ def load_zero_shot(name: str, source: str | None = None) -> ZeroShotModel:
         raise InputError(
             f"Cannot load {name} from {source}: {error}\nDownload it on another machine "
             "(hf download NAME --local-dir FOLDER) and give the folder as weights: in the study file."
+            + (f" It also needs {text} in Hugging Face's cache (hf download {text})." if text else "")
         ) from error

@@ -11,6 +11,7 @@ from monai.transforms import MapTransform, Randomizable
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch.nn import functional as F
 
+from monai_psscreen._devices import send
 from monai_psscreen.settings import Validated
 
 __all__ = ["RandFundusAugmentd"]
@@ -131,7 +132,7 @@ def to_unit_range(images: torch.Tensor) -> torch.Tensor:
 
 
 def on_device_of(images: torch.Tensor, values: np.ndarray) -> torch.Tensor:
-    return torch.from_numpy(values.astype(np.float32)).to(images.device, non_blocking=True)
+    return send(torch.from_numpy(values.astype(np.float32)), images.device)
 
 
 def median_blur(image: torch.Tensor, size: int) -> torch.Tensor:
@@ -146,7 +147,10 @@ def median_blur(image: torch.Tensor, size: int) -> torch.Tensor:
 
 def _window_median(image: torch.Tensor, size: int) -> torch.Tensor:
     padded = F.pad(image, [size // 2] * 4, mode="replicate")
-    return padded.unfold(1, size, 1).unfold(2, size, 1).flatten(3).median(3).values
+    windows = padded.unfold(1, size, 1).unfold(2, size, 1).flatten(3)
+    if torch.are_deterministic_algorithms_enabled():  # CUDA then refuses the faster median
+        return windows.sort(3).values[..., size * size // 2]
+    return windows.median(3).values
 
 
 def shift_hsv(image: torch.Tensor, hue: float, saturation: float, value: float) -> torch.Tensor:

@@ -41,7 +41,7 @@ def strong_view(image: torch.Tensor) -> tuple[torch.Tensor, list[Move]]:
         index = int(choice * (len(geometry) + len(_APPEARANCE)))
         if chance < 0.5 and index < len(geometry):
             moves.append(_STILL | geometry[index])
-            image = TF.affine(image, **moves[-1], interpolation=TF.InterpolationMode.BILINEAR)
+            image = _moved(image, moves[-1], interpolation=TF.InterpolationMode.BILINEAR)
         elif chance < 0.5:
             image = _APPEARANCE[index - len(geometry)](image, strength)
     side = min(height, width) // 2
@@ -52,5 +52,11 @@ def strong_view(image: torch.Tensor) -> tuple[torch.Tensor, list[Move]]:
 def warp_mask(mask: torch.Tensor, moves: list[Move]) -> torch.Tensor:
     """What comes into view is unknown."""
     for move in moves:
-        mask = TF.affine_mask(mask, **move, fill=UNKNOWN_PIXEL)
+        mask = _moved(mask, move, interpolation=TF.InterpolationMode.NEAREST, fill=UNKNOWN_PIXEL)
     return mask
+
+
+def _moved(image: torch.Tensor, move: Move, **options: Any) -> torch.Tensor:
+    # Autocast would lower the grid's type. torchvision then takes a photo for whole numbers, and rounds it to 0 and 1.
+    with torch.autocast(image.device.type, enabled=False):
+        return TF.affine(image, **move, **options)

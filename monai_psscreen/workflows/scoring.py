@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from monai_psscreen._devices import send
 from monai_psscreen._threads import map_in_threads
 from monai_psscreen.data.folder_dataset import OK, PhotoResult
 from monai_psscreen.metrics.shift import sketch
@@ -24,7 +25,7 @@ def score_batch(
     """Fill in the results of a batch from ``collate_readable``, from the network's ``forward_outputs``."""
     if batch["image"] is not None:
         with torch.inference_mode():
-            outputs = inferer(batch["image"].to(device, non_blocking=True), network.forward_outputs)
+            outputs = inferer(send(batch["image"], device), network.forward_outputs)
         arrays = {name: values.float().cpu().numpy() for name, values in outputs.items()}
         readable = [result for result in batch["results"] if result.status == OK]
 

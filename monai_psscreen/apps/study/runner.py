@@ -12,6 +12,7 @@ from monai_psscreen._files import write_json, writing
 from monai_psscreen.apps.study.runs import RUN_FILE, Run
 
 _BUSY = 75
+_PRELOAD = ["monai_psscreen.apps.study.work"]
 
 
 def run_all(runs: list[Run]) -> None:
@@ -19,7 +20,7 @@ def run_all(runs: list[Run]) -> None:
     context: Any = multiprocessing.get_context("spawn")
     if "forkserver" in multiprocessing.get_all_start_methods():  # imports once, and is safe with CUDA
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["monai_psscreen.apps.study.work"])
+        context.set_forkserver_preload(_PRELOAD)
     busy = []
     for number, run in enumerate(runs, 1):
         print(f"[{number}/{len(runs)}] {run.label}: ", end="", flush=True)
@@ -44,6 +45,8 @@ def _in_process(context: Any, run: Run, *, wait: bool) -> int:
 
 
 def _do(run: Run, wait: bool) -> None:
+    if multiprocessing.get_start_method() == "forkserver":  # the run's loaders start a server of their own
+        multiprocessing.set_forkserver_preload(_PRELOAD)
     try:
         with FileLock(run.folder / "lock", timeout=-1 if wait else 0), run.log.open("ab") as log:
             for stream in (1, 2):

@@ -92,7 +92,7 @@ def _score_zero_shot(run: Run, device: torch.device) -> None:
     model = load_zero_shot(run.settings["zero_shot"], run.settings["weights"]).to(device)
     classes = model.embed_classes([(task.name.replace("_", " "), *task.descriptions[0]) for task in tasks])
     images = map_in_threads(lambda record: model.prepare(Image.fromarray(read_photo(record.path))), records)
-    chances = torch.cat([model(image[None].to(device), classes) for image in images]).double().cpu().numpy()
+    chances = torch.cat([model(image[None].to(device), classes) for image in images]).cpu().double().numpy()
     by_task = {
         task.name: TaskScores(
             task.possible(np.stack([task.encode(record.labels.get(task.name)) for record in records])),
