@@ -132,6 +132,14 @@ class Tasks(Mapping[str, Task]):
         return [output for task, own in diseases for output in range(own.start + task.graded, own.stop)]
 
     @property
+    def disc_outputs(self) -> list[int]:
+        """The outputs of the tasks that ask for a view of the optic disc."""
+        return self.outputs_of(name for name, task in self.items() if task.view == "disc")
+
+    def outputs_of(self, names: Iterable[str]) -> list[int]:
+        return [output for name in names for output in range(self.num_outputs)[self._outputs[name]]]
+
+    @property
     def descriptions(self) -> list[tuple[str, ...]]:
         """The phrases of each output."""
         return [phrases for task in self.values() for phrases in task.descriptions]

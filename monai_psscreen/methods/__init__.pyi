@@ -2,6 +2,7 @@ from .base import Method as Method
 from .boostlu import BoostLU as BoostLU
 from .caldnr import CALDNR as CALDNR
 from .cct import CCT as CCT
+from .cross_site import CrossSitePSScreen as CrossSitePSScreen
 from .fixmatch import FixMatch as FixMatch
 from .gcnet import UPS as UPS
 from .gcnet import GCNet as GCNet

@@ -1,10 +1,11 @@
-"""PSScreen's losses for the robust recipe's network."""
+"""PSScreen's losses for a network with two classifiers."""
 
 from typing import Any
 
 import torch
 
 from monai_psscreen.methods.psscreen import PSScreen
+from monai_psscreen.networks.probe import GlobalLinear
 
 __all__ = ["RobustPSScreen"]
 
@@ -24,10 +25,11 @@ class RobustPSScreen(PSScreen):
         self.options = {"global_weight_decay": float(global_weight_decay)}
 
     def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:
-        (group,), own = super().parameter_groups(learning_rate), self.network.whole.weight
+        (group,) = super().parameter_groups(learning_rate)
+        own = [layer.weight for layer in self.network.modules() if isinstance(layer, GlobalLinear)]
         return [
-            group | {"params": [weight for weight in group["params"] if weight is not own]},
-            group | {"params": [own], "weight_decay": self.options["global_weight_decay"]},
+            group | {"params": [weight for weight in group["params"] if weight not in set(own)]},
+            group | {"params": own, "weight_decay": self.options["global_weight_decay"]},
         ]
 
     def forward(self, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:

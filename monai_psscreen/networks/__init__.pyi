@@ -2,6 +2,7 @@ from .backbone import Backbone as Backbone
 from .class_maps import ClassMapNet as ClassMapNet
 from .class_maps import PerTaskNet as PerTaskNet
 from .decoupling import TextGuidedDecoupling as TextGuidedDecoupling
+from .disc_finder import DiscFinder as DiscFinder
 from .dsu import DSU as DSU
 from .gcnet import GCNet as GCNet
 from .gcnet_baselines import EncoderDecoderNet as EncoderDecoderNet
@@ -12,3 +13,4 @@ from .probe import ProbeNet as ProbeNet
 from .psscreen import PSScreenNet as PSScreenNet
 from .robust import RobustNet as RobustNet
 from .text import embed_descriptions as embed_descriptions
+from .two_views import TwoViewNet as TwoViewNet

@@ -97,3 +97,7 @@ class ScreeningNetwork(nn.Module):
     def cut_at_last_map(self, image: torch.Tensor) -> tuple[torch.Tensor, Callable[[torch.Tensor], torch.Tensor]]:
         """The backbone's last map, and the function from it to the logits."""
         return self.backbone(image), lambda given: self.classify(given)[0]  # type: ignore[operator]
+
+    def on_photo(self, maps: torch.Tensor, image: torch.Tensor) -> torch.Tensor:
+        """Lay maps (batch, outputs, ...) with the positions of ``cut_at_last_map`` on a grid of the photo."""
+        return maps

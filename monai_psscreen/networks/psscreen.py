@@ -62,7 +62,9 @@ class PSScreenNet(ScreeningNetwork):
 
     def embed_tasks(self, tasks: Tasks, embed: Embedder) -> None:
         if not self.has_text:
-            self.decoupling.set_text(embed(tasks.descriptions))
+            embeddings = embed(tasks.descriptions)
+            for head in (module for module in self.modules() if isinstance(module, TextGuidedDecoupling)):
+                head.set_text(embeddings)
             self.arguments["text_width"] = self.decoupling.text.in_features
             self.has_text = True
 
@@ -70,7 +72,7 @@ class PSScreenNet(ScreeningNetwork):
         # The embeddings may come from another encoder, even an unpublished one. The new tasks' embeddings therefore
         # get columns of their own, and with them their own part of the text projection.
         text = torch.block_diag(self.decoupling.text_embeddings, embed(tasks.descriptions[self.num_outputs :]))
-        weights = self.state_dict() | {"decoupling.text_embeddings": text}
+        weights = {key: value for key, value in self.state_dict().items() if not key.endswith("text_embeddings")}
         return self._grown(weights, self.output_arguments(tasks) | {"text_embeddings": text})
 
     def forward_features(self, image: torch.Tensor, perturb: bool = False) -> torch.Tensor:

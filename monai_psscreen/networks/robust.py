@@ -1,4 +1,4 @@
-"""PSScreen's network with the changes of the robust recipe."""
+"""PSScreen's network with a second classifier, and with ordered grades."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,7 +17,8 @@ __all__ = ["RobustNet"]
 class RobustNet(PSScreenNet):
     """The mean of two classifiers: the text-guided head, and a linear layer on the whole photo.
 
-    In both, a graded task has one score of severity, and a disease is only as likely as the eye is abnormal.
+    In both, a graded task has one score of severity. Given ``normal_output``, a disease is only as likely as the eye
+    is abnormal.
 
     Args:
         task_outputs: the number of outputs of each task.
@@ -70,7 +71,12 @@ class RobustNet(PSScreenNet):
         return [*super().output_weights(), *self.whole.parameters(), self.offsets]
 
     def _branches(self, features: torch.Tensor, feature_map: torch.Tensor, token: torch.Tensor) -> torch.Tensor:
-        scores = torch.stack([self.forward_head(features), self.whole(feature_map, token).float()])
+        return self._logits(self._scores(features, feature_map, token))
+
+    def _scores(self, features: torch.Tensor, feature_map: torch.Tensor, token: torch.Tensor) -> torch.Tensor:
+        return torch.stack([self.forward_head(features), self.whole(feature_map, token).float()])
+
+    def _logits(self, scores: torch.Tensor) -> torch.Tensor:
         # Sums, because autocast would round a matrix product.
         logits = (scores.unsqueeze(-1) * self.ordering).sum(2) + self.whole.bias_gain * self.offsets
         return logits + (F.logsigmoid(-logits).unsqueeze(-1) * self.gating).sum(2)

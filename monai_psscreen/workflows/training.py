@@ -70,10 +70,13 @@ class TrainingData:
             logger.warning("There are no validation photos, so the last epoch's model is kept.")
 
     def views(self, count: int) -> list[dict[str, Any]]:
-        """The training items, once for each cached view, each with the name of its ``dataset``."""
+        """The training items, once for each cached view, each with the name of its ``dataset`` and ``site``."""
         pairs = list(zip(self.collection.items("train"), self.collection.split("train"), strict=True))
+        sites = self.collection.sites
         return [
-            item | {"view": view, "dataset": record.dataset} for view in range(count or 1) for item, record in pairs
+            item | {"view": view, "dataset": record.dataset, "site": sites[record.dataset]}
+            for view in range(count or 1)
+            for item, record in pairs
         ]
 
     def strata(self, *, balance: bool) -> dict[str, Any]:
@@ -183,9 +186,7 @@ def start_network(
         backbone.checkpointing = checkpointing
     if data.settings.keep_tasks and (kept := data.unlabelled_tasks):
         logger.info("Keeping %s as they are, so only the labelled tasks' own weights train.", ", ".join(kept))
-        network.hold_outputs(
-            [output for name in kept for output in range(data.tasks.num_outputs)[data.tasks.outputs(name)]]
-        )
+        network.hold_outputs(data.tasks.outputs_of(kept))
     return network
 
 
