@@ -18,6 +18,7 @@ from monai_psscreen.cli import main
 from monai_psscreen.store import StoredModel
 from monai_psscreen.structures import cup_to_disc_ratio
 from monai_psscreen.transforms import Region
+from monai_psscreen.workflows.config import comparable
 from tests.helpers import (
     CONFIGS,
     GCNET,
@@ -204,7 +205,7 @@ def test_a_baselines_own_network_trains_packs_and_scripts(overlays, settings, di
     run(*configs, bundle_root=tmp_path, datasets=discs.datasets, **SMALL | short | settings)
     assert main(["pack", "--bundle", str(tmp_path), "--output", str(tmp_path / "packed")]) == 0
     method = read_json(GCNET / f"{overlays[1]}.json")["method"]
-    assert read_json(tmp_path / "packed/configs/train.json")["method"] == method
+    assert comparable(read_json(tmp_path / "packed/configs/train.json")["method"]) == comparable(method)
     network = zoo.load("packed", bundle_dir=tmp_path, device="cpu").eval()
     assert torch.jit.script(network)(torch.rand(1, 3, 96, 96)).shape == (1, 1)
 
