@@ -5,6 +5,7 @@ from functools import partial
 import cv2
 import nibabel
 import numpy as np
+import tifffile
 from PIL import Image
 from pydicom import Dataset, FileMetaDataset, uid
 
@@ -38,6 +39,17 @@ def deep(pixels, folder, *, name, bits=16, alpha=False):
     return folder / name
 
 
+def deep_tiff(pixels, folder, *, name, planar=False, orientation=1, thumbnail=False, **options):
+    turned = Image.fromarray(pixels).transpose(STORED_AS[orientation]) if orientation > 1 else pixels
+    values = np.asarray(turned).astype(np.uint16) * 257
+    with tifffile.TiffWriter(folder / name, byteorder=options.pop("byteorder", "<")) as file:
+        if thumbnail:
+            file.write(values[::8, ::8], photometric="rgb")
+        options |= {"planarconfig": "separate" if planar else "contig", "extratags": [(274, "H", 1, orientation)]}
+        file.write(values.transpose(2, 0, 1) if planar else values, photometric="rgb", **options)
+    return folder / name
+
+
 def dicom_dataset(pixels, photometric="RGB", bits=8):
     dataset = Dataset()
     dataset.file_meta = FileMetaDataset()
@@ -47,8 +59,19 @@ def dicom_dataset(pixels, photometric="RGB", bits=8):
     return dataset
 
 
-def dicom(pixels, folder, *, name):
-    dicom_dataset(pixels).save_as(folder / name, enforce_file_format=True)
+def dicom(pixels, folder, *, name, syntax=uid.ExplicitVRLittleEndian, **tags):
+    dataset = dicom_dataset(pixels)
+    dataset.file_meta.TransferSyntaxUID = syntax
+    dataset.update(tags)
+    dataset.save_as(folder / name, enforce_file_format=True)
+    return folder / name
+
+
+def bare_dicom(pixels, folder, *, name, implicit_vr):
+    """Without the preamble and the header that names the encoding."""
+    dataset = dicom_dataset(pixels)
+    del dataset.file_meta
+    dataset.save_as(folder / name, implicit_vr=implicit_vr, little_endian=True)
     return folder / name
 
 
@@ -76,7 +99,16 @@ LOSSLESS = {
         partial(deep, name="16_alpha.png", alpha=True),
         partial(deep, name="12.tif", bits=12),
         partial(deep, name="12.ppm", bits=12),
+        partial(deep_tiff, name="planar.tif", planar=True),
+        partial(deep_tiff, name="planar_turned.tif", planar=True, orientation=6, compression="zlib", byteorder=">"),
+        partial(deep_tiff, name="16_after_thumbnail.tif", orientation=8, thumbnail=True),
+        partial(picture, name="a.jp2"),
         partial(dicom, name="a.dcm"),
+        partial(dicom, name="deflated.dcm", syntax=uid.DeflatedExplicitVRLittleEndian),
+        partial(dicom, name="no_planar_tag.dcm", PlanarConfiguration=None),
+        partial(dicom, name="one_sample.dcm", SamplesPerPixel=1),
+        partial(bare_dicom, name="implicit.dcm", implicit_vr=True),
+        partial(bare_dicom, name="IM0001", implicit_vr=False),
         partial(dicom, name="1.2.840.10008"),
         partial(nifti, name="a.nii.gz"),
         partial(nifti, name="packed.nii", packed=True),

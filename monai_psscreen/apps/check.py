@@ -5,6 +5,9 @@ import re
 from collections import Counter, defaultdict
 from pathlib import Path
 
+import yaml
+
+from monai_psscreen._files import write_text
 from monai_psscreen._text import fold
 from monai_psscreen.data import Collection, Problem, Record, read_datasets
 from monai_psscreen.data.labels.inspection import inspect_photos
@@ -13,6 +16,12 @@ from monai_psscreen.reports.contact_sheet import write_contact_sheet
 from monai_psscreen.tasks import Label
 
 LabelCounts = dict[str, Counter[Label | None]]
+
+EXCLUDES = "suggested_excludes.yaml"
+_EXCLUDES_HEADING = """\
+# Unreadable photos, spare copies, and all copies whose labels disagree.
+# Add the names that you agree with to each dataset's exclude: list.
+"""
 
 
 def check(datasets: Path, *, output: Path, as_json: bool) -> int:
@@ -35,6 +44,9 @@ def check(datasets: Path, *, output: Path, as_json: bool) -> int:
         if own:
             write_contact_sheet(output / (re.sub(r"[^\w-]", "_", name) + ".jpg"), own)
     excludes = _excludes(inspection.to_exclude, records)
+    if excludes or (output / EXCLUDES).exists():
+        entries = [{"name": name, "exclude": names} for name, names in excludes.items()]
+        write_text(output / EXCLUDES, _EXCLUDES_HEADING + yaml.safe_dump(entries, sort_keys=False, allow_unicode=True))
 
     if as_json:
         _print_json(records, counts, problems, excludes)
@@ -44,6 +56,8 @@ def check(datasets: Path, *, output: Path, as_json: bool) -> int:
             print(f"{'ERROR' if problem.is_error else 'warning'}: {problem.message}")
         errors = sum(problem.is_error for problem in problems)
         print(f"\n{errors} error(s), {len(problems) - errors} warning(s). Look at the prepared photos in {output}.")
+        if excludes:
+            print(f"{output / EXCLUDES} lists {sum(map(len, excludes.values()))} photo(s) for exclude:.")
     return int(any(problem.is_error for problem in problems))
 
 

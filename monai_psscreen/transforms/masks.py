@@ -5,14 +5,16 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from monai_psscreen._files import atomic
+from monai_psscreen._inputs import open_file
 from monai_psscreen.errors import first_few
 from monai_psscreen.structures import UNKNOWN_PIXEL
+from monai_psscreen.transforms.pictures import open_picture, upright
 from monai_psscreen.transforms.preparation import Geometry
-from monai_psscreen.transforms.reading import NIFTI_SUFFIXES, PILLOW_FORMATS, PhotoError, explained, nifti_array
+from monai_psscreen.transforms.reading import NIFTI_SUFFIXES, PhotoError, explained, nifti_array
 
 # A mask value is one number: a grey level, or this plus a colour's 24 bits.
 _COLOUR = 1 << 24
@@ -74,8 +76,8 @@ def _read_values(path: Path, declared: Collection[int]) -> np.ndarray:
         if (array != np.rint(array)).any():
             raise PhotoError("its values are not whole numbers")
         return _as_values(array) if array.shape[2] > 1 else array[..., 0].astype(np.int32)
-    with path.open("rb") as file, Image.open(file, formats=PILLOW_FORMATS) as stored:
-        image = ImageOps.exif_transpose(stored)
+    with open_picture(path) as stored:
+        image = upright(stored).copy()
     if image.mode == "L" or image.mode.startswith("I"):
         return np.asarray(image)
     colours = np.asarray(image.convert("RGBA"))
@@ -129,7 +131,7 @@ def write_mask(path: Path, classes: np.ndarray, values: Sequence[int]) -> None:
 def is_predicted_mask(path: Path) -> bool:
     """Whether ``write_mask`` wrote this file. Any other may be somebody's true mask."""
     try:
-        with Image.open(path, formats=["PNG"]) as image:
+        with open_file(path) as file, Image.open(file, formats=["PNG"]) as image:
             return image.info.get("Software") == _WRITER
     except OSError:
         return False

@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+import yaml
 from PIL import Image
 
 from monai_psscreen.cli import main
@@ -119,10 +120,12 @@ def test_the_suggested_excludes_leave_a_clean_dataset(check, eyes, tmp_path):
     assert "under 2 patients: 2, 3" in two_patients and "disagree" in disagreeing
     assert [problem["error"] for problem in result["problems"]] == [True, False, False, False]
 
-    suggested = {"name": "a", "exclude": result["exclude"]["a"]}
+    excludes = tmp_path / "sheets/suggested_excludes.yaml"
+    (suggested,) = yaml.safe_load(excludes.read_text())
     assert suggested == {"name": "a", "exclude": ["./2.png", "1_right.png", "4.png", "5.png", "broken.png"]}
     result = check(entry | suggested)
     assert (result["problems"], result["datasets"]["a"]["images"]) == ([], 3)
+    assert yaml.safe_load(excludes.read_text()) == []
 
 
 def test_a_copy_that_adds_a_label_is_kept(check, eyes, tmp_path):
@@ -145,3 +148,78 @@ def test_the_pairs_compared_grow_no_faster_than_the_photos():
     pairs = list(similar_pairs(np.packbits(bits, axis=1)))
     assert len(pairs) <= 13 * 16 * len(bits)
     assert len({index for pair in pairs for index in pair}) == len(bits)
+
+
+def test_every_problem_is_listed_at_once(check, tmp_path, capsys):
+    for seed, name in enumerate(["a.jpg", "b.jpg", "x/c.jpg", "y/c.jpg", "d.jpg"]):
+        (tmp_path / "photos" / name).parent.mkdir(exist_ok=True)
+        Image.fromarray(fundus(seed)).save(tmp_path / "photos" / name)
+    (tmp_path / "photos/broken.jpg").write_text("no photo")
+    (tmp_path / "labels.csv").write_text(
+        "image,G,N,P,S\na,1,1,1,train\nb,0,1,1,test\nc,0,1,2,test\ngone,0,1,3,test\nbroken,0,1,4,test\nd,,1,5,test\n"
+    )
+    (tmp_path / "other/0").mkdir(parents=True)
+    Image.fromarray(fundus(0)).resize((144, 132)).save(tmp_path / "other/0/small.jpg")
+    clinic = {"name": "a/b", "images": "photos", "table": "labels.csv", "patient": "P", "split": "S"}
+    other = {"name": "other", "images": "other", "labels": {"glaucoma": "folder"}}
+
+    result = check(clinic | {"labels": {"glaucoma": "G", "normal": "N"}}, other)
+    assert result["status"] == 1
+    assert result["datasets"]["a/b"] == {
+        "images": 4,
+        "labels": {"normal": {"1": 4}, "glaucoma": {"0": 2, "1": 1, "unknown": 1}},
+    }
+    assert {problem["kind"] for problem in result["problems"]} == {
+        *("contradiction", "ambiguous_image", "missing_image", "unreadable_image", "patient_in_two_splits"),
+        *("one_class", "no_patient", "duplicate"),
+    }
+    assert of_kind(result, "duplicate")[0]["images"] == ["a.jpg", "0/small.jpg"]
+    assert sorted(path.name for path in (tmp_path / "sheets").glob("*.jpg")) == ["a_b.jpg", "other.jpg"]
+    assert main(["check", str(write_datasets(tmp_path / "d.yaml", other)), "--output", str(tmp_path / "sheets")]) == 0
+    assert "0 error(s), 2 warning(s)" in capsys.readouterr().out
+
+
+def test_the_pair_search_equals_comparing_all_pairs():
+    random = np.random.default_rng(0)
+    bits = np.repeat(random.integers(2, size=(20, 256), dtype=np.uint8), 15, axis=0) ^ (
+        random.random((300, 256)) < 0.025
+    )
+    expected = set(zip(*np.nonzero(np.triu((bits[:, None] != bits).sum(2) <= 12, 1)), strict=True))
+    assert 100 < len(expected) < 20 * 105
+    assert set(similar_pairs(np.packbits(bits, axis=1))) == expected
+
+
+def test_the_duplicates_of_aptos(check, shared):
+    entry = {"name": "aptos", "layout": "aptos", "root": shared / "data/aptos-sample"}
+    result = check(entry)
+    assert result["status"] == 0
+    assert [len(problem["images"]) for problem in of_kind(result, "duplicate")] == [2] * 8
+    assert sum("disagree" in problem["message"] for problem in of_kind(result, "duplicate")) == 3
+
+
+@pytest.mark.slow
+def test_real_sites_with_planted_copies(check, shared, tmp_path):
+    sites = shared / "data/sites"
+    (tmp_path / "planted").mkdir()
+    for index, path in enumerate(np.random.default_rng(0).choice(sorted(sites.glob("*/images/*")), 200, replace=False)):
+        photo = Image.open(path)
+        photo.resize((photo.width // 2, photo.height // 2)).save(tmp_path / "planted" / f"copy{index}.jpg")
+    entries = yaml.safe_load((sites / "datasets.yaml").read_text())["datasets"]
+    entries = [entry | {key: sites / entry[key] for key in ("images", "table")} for entry in entries]
+    planted = {
+        "name": "planted",
+        "images": "planted",
+        "labels": {"amd": {"column": "folder", "values": {"planted": 0}}},
+    }
+    result = check(*entries, planted | {"split": "test"})
+    (confounded,) = of_kind(result, "confounded_label")
+    assert "gives normal away" in confounded["message"] and "0 of 201 in kaggle_cataract" in confounded["message"]
+    groups = [problem["images"] for problem in of_kind(result, "duplicate")]
+    assert sum(name.startswith("copy") for group in groups for name in group) >= 196
+    real = [sorted(name for name in group if not name.startswith("copy")) for group in groups]
+    assert sorted(group for group in real if len(group) > 1) == [
+        ["00004f49.jpg", "0004adda.jpg"],
+        ["2487_left.jpg", "3185_left.jpg"],
+        ["2487_right.jpg", "3185_right.jpg"],
+        ["398_right.jpg", "668_right.jpg"],  # one photo under two patients of odir_dr
+    ]

@@ -103,7 +103,7 @@ def test_both_eyes_in_a_row_with_whole_terms(read):
     entry = "image: [L, R], labels: {glaucoma: {column: [DL, DR], terms: glaucoma}, "
     entry += "normal: {column: [DL, DR], terms: [normal]}, "
     entry += f"{DR}: {{column: [DL, DR], terms: {{mild NPDR: 1, DR: [1, 2, 3, 4]}}}}}}"
-    table = 'L,R,DL,DR\na,b,"Glaucoma\uff0cDR, mild npdr","abnormal, no glaucoma"\nc,,normal,normal\n'
+    table = 'L,R,DL,DR\na,b,"Glaucoma\uff0cDR, mild npdr.","abnormal, no glaucoma"\nc,,normal,normal\n'
     collection = read(table, entry, photos=["a.png", "b.png", "c.png"])
     assert labels(collection) == {
         "a.png": {"glaucoma": (1,), "normal": (0,), DR: (1,)},

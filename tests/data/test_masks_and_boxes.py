@@ -86,6 +86,12 @@ def test_faulty_values(discs, tmp_path, values, message):
         read(tmp_path, discs | {"masks": discs["masks"] | {"values": values}})
 
 
+def test_masks_in_another_format_are_named(discs, tmp_path):
+    (tmp_path / "masks/000.png").rename(tmp_path / "masks/000.xcf")
+    (problem,) = (problem for problem in read(tmp_path, discs).problems if problem.kind == "bad_mask")
+    assert "not supported: 000.xcf" in problem.message
+
+
 def test_masks_match_by_stem_and_then_by_folder(tmp_path):
     put_photos(tmp_path, ["1/a.jpg", "0/a.jpg", "0/B.c.jpg", "masks/1/a.png", "masks/b.c.BMP", "masks/z.png"])
     entry = {"name": "a", "images": ".", "labels": {"amd": "folder"}, "masks": {"folder": "masks", "values": GREYS}}

@@ -41,7 +41,7 @@ def test_text_as_spreadsheets_save_it(text, tmp_path):
 def test_an_ambiguous_table_names_the_cause(content, message, tmp_path):
     (tmp_path / "a.csv").write_bytes(content)
     with pytest.raises(InputError, match=rf"a\.csv.*{message}"):
-        cells(tmp_path / "a.csv")
+        cells(tmp_path / "a.csv", encoding="utf-8")
 
 
 def test_a_named_encoding_and_a_lone_column(tmp_path):
@@ -71,6 +71,19 @@ def test_workbooks(tmp_path):
     with pytest.raises(InputError, match=r"Labels, Old all fit.*sheet:"):
         cells(tmp_path / "a.xlsx")
     assert len(cells(tmp_path / "a.xlsx", sheet="labels")) == 3
+
+
+def test_a_stray_cell_is_refused_before_its_sheet_is_loaded(tmp_path):
+    book = openpyxl.Workbook()
+    for sheet in (book.active, book.create_sheet("Sparse & wide")):
+        sheet.append(["image", "G"])
+        sheet.append(["a", 1])
+        sheet["XFD1000000"].number_format = "0.0"
+    sheet["XFD1000000"] = "x"  # as a rectangle, half a terabyte
+    book.save(tmp_path / "a.xlsx")
+    with pytest.raises(InputError, match="Sparse & wide reaches row 1000000, column 16384"):
+        cells(tmp_path / "a.xlsx")
+    assert cells(tmp_path / "a.xlsx", sheet="Sheet") == [{"image": "a", "G": "1"}]
 
 
 def test_legacy_excel(tmp_path):

@@ -50,7 +50,7 @@ class Annotations:
             self._findings.add("bad_box", str(error), where if self.columns else "", record.name)
 
     def review(self, records: Sequence[Record]) -> None:
-        """Warn of masks without a photo, and of photos without a box."""
+        """Warn of masks without a photo or a known format, and of photos without a box."""
         # A public dataset's parts share one folder of masks, so each part would find the others' masks stray.
         strays = self._masks.strays() if self._masks and not self._spec.layout else []
         if self._masks and strays:
@@ -59,6 +59,11 @@ class Annotations:
                 f"{first_few(strays)}. Name each as its photo"
             )
             self._findings.add("unmatched_mask", message, is_error=strays == self._masks.names)
+        if self._masks and (others := self._masks.unsupported()):
+            message = f"masks are in a format that is not supported: {first_few(others)}. Convert them to PNG"
+            self._findings.add("bad_mask", message, is_error=not self._masks.names)
+        elif self._masks and not self._masks.names:
+            self._findings.add("bad_mask", f"{self._masks.folder} holds no masks. Check folder:", is_error=False)
         unboxed = [record for record in records if record.box is None] if self._spec.boxes else []
         for record in unboxed:
             message = f"{len(unboxed)} photo(s) have no box, and are used whole"

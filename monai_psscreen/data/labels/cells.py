@@ -26,9 +26,12 @@ def read_split(text: str) -> str | None:
 
 def split_terms(text: str) -> list[str]:
     """The diagnoses in a cell. Folding has turned full-width commas into plain ones."""
-    return [
-        term for part in re.split("[,;\n\N{IDEOGRAPHIC COMMA}]", fold(text.replace("\n", ","))) if (term := fold(part))
-    ]
+    parts = re.split("[,;\n\N{IDEOGRAPHIC COMMA}]", fold(text.replace("\n", ",")))
+    return [term for part in parts if (term := _fold_term(part))]
+
+
+def _fold_term(text: str) -> str:
+    return fold(text).rstrip(". \N{IDEOGRAPHIC FULL STOP}")
 
 
 def read_class(text: str, task: Task) -> int | None:
@@ -62,7 +65,7 @@ class CellReader:
     ) -> None:
         self.task = task
         self.values = {fold_value(cell): read_meaning(meaning, task) for cell, meaning in values.items()}
-        self.terms = {fold(term): read_meaning(meaning, task) for term, meaning in (terms or {}).items()}
+        self.terms = {_fold_term(term): read_meaning(meaning, task) for term, meaning in (terms or {}).items()}
 
     def __call__(self, cell: str) -> Label | None:
         """Raises ValueError, saying what to do, for a cell whose meaning would be a guess."""
@@ -91,7 +94,7 @@ class CellReader:
         return f"say what it means with values: {{{quoted}: MEANING}}, with {choices} for MEANING"
 
     def _read_terms(self, cell: str) -> Label | None:
-        if fold(cell) not in self.terms and _NO_ANSWER.fullmatch(fold(cell)):
+        if _fold_term(cell) not in self.terms and _NO_ANSWER.fullmatch(fold(cell)):
             raise ValueError(f"this is no diagnosis. Correct it, or {self._hint(cell)}")
         found = [self.terms[term] for term in split_terms(cell) if term in self.terms]
         if not found:

@@ -189,7 +189,8 @@ def read_datasets(
     specs = {spec.name: spec for spec in expand_layouts(file.datasets)}
     records: list[Record] = []
     problems: list[Problem] = []
-    left_out, corrected = {}, {}
+    left_out = {}
+    corrected: dict[str, int] = {}
     for name, spec in specs.items():
         findings = Findings()
         own = _read_dataset(spec, list(specs.values()), tasks, findings, file.split_tables)

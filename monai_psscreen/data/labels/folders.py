@@ -45,13 +45,6 @@ def _walk(folder: Path, prefix: str, ancestors: tuple[Path, ...]) -> Iterator[st
             yield from _walk(folder / name, f"{prefix}{name}/", (*ancestors, real))
 
 
-def _files(folder: Path, without: Sequence[Path]) -> list[str]:
-    files = list(walk(folder))
-    top = folder.resolve()
-    inside = [real.relative_to(top) for path in without if path.is_dir() and top in (real := path.resolve()).parents]
-    return [name for name in files if not name.startswith(tuple(f"{path.as_posix()}/" for path in inside))]
-
-
 def is_photo(path: Path) -> bool:
     """Judged by the extension; only DICOM files may lack one."""
     if path.name.lower().endswith(PHOTO_SUFFIXES):
@@ -72,12 +65,16 @@ def without_suffix(name: str) -> str:
 
 
 class PhotoIndex:
-    """Photos by the names that a table may give them: with or without folders and extension, in any letter case."""
+    """Photos by the names that a table may give them: with or without folders and extension, in any letter case.
 
-    def __init__(self, folder: Path, names: list[str], *, without: Sequence[Path] = ()) -> None:
+    Args:
+        others: the folder's files that are no photos, or none in a supported format.
+    """
+
+    def __init__(self, folder: Path, names: list[str], others: Sequence[str] = ()) -> None:
         self.folder = folder
         self.names = names
-        self._without = without
+        self.others = others
         self._prefix = fold(Path(os.path.normpath(folder.absolute())).as_posix())
         self._by_stem: dict[str, list[str]] = defaultdict(list)
         self._by_folder_and_stem: dict[str, list[str]] = defaultdict(list)
@@ -90,19 +87,22 @@ class PhotoIndex:
     @classmethod
     def of_folder(cls, folder: Path, *, without: Sequence[Path] = ()) -> "PhotoIndex":
         """``without`` names subfolders that hold no photos of their own, such as one of masks."""
-        return cls(folder, [name for name in _files(folder, without) if is_photo(folder / name)], without=without)
+        files, top = list(walk(folder)), folder.resolve()
+        inside = [
+            path.resolve().relative_to(top) for path in without if path.is_dir() and top in path.resolve().parents
+        ]
+        prefixes = tuple(f"{path.as_posix()}/" for path in inside)
+        return cls.of_files(folder, [name for name in files if not name.startswith(prefixes)])
 
-    @cached_property
-    def others(self) -> list[str]:
-        """The folder's files that are no photos, or none that can be read."""
-        known = set(self.names)
-        files = _files(self.folder, self._without)
-        return [name for name in files if name not in known and not is_photo(self.folder / name)]
+    @classmethod
+    def of_files(cls, folder: Path, files: Sequence[str]) -> "PhotoIndex":
+        photos = {name: is_photo(folder / name) for name in files}
+        return cls(folder, [name for name in files if photos[name]], [name for name in files if not photos[name]])
 
     def unsupported(self, cell: str) -> list[str]:
         """The files among ``others`` that a cell may mean."""
         index, files = self._unsupported
-        found = index.find(cell) or index.find(without_suffix(cell))
+        found = (index.find(cell) or index.find(without_suffix(cell))) if files else []
         return sorted({file for spelling in found for file in files[spelling]})
 
     @cached_property

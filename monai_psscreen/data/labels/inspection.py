@@ -19,7 +19,7 @@ from monai_psscreen.data.labels.records import Problem, Record
 from monai_psscreen.data.labels.splits import linked_groups
 from monai_psscreen.errors import first_few
 from monai_psscreen.transforms.preparation import Region, prepare_photo
-from monai_psscreen.transforms.reading import PhotoError, read_reduced
+from monai_psscreen.transforms.reading import PhotoError, noted_doubts, read_reduced
 
 _DARK = 20
 _EYE_IN_NAME = re.compile(r"(?<![a-z])(?:(left|l|os)|right|r|od)(?![a-z])")
@@ -36,6 +36,7 @@ class _Seen(NamedTuple):
     signature: Signature
     look: Look
     is_dark: bool
+    doubt: str
 
 
 def inspect_photos(collection: Collection) -> Inspection:
@@ -56,7 +57,7 @@ def inspect_photos(collection: Collection) -> Inspection:
     problems += mask_problems(readable)
     problems += filter(None, map_in_threads(_box_problem, [r for r in readable if isinstance(r.box, Region)]))
     problems += confounded_labels(readable, [each.look for each in seen], is_sorted_by=collection.is_sorted_by)
-    problems += _dark_photos([record for record, each in zip(readable, seen, strict=True) if each.is_dark])
+    problems += _doubtful_photos(readable, seen)
     for group in _duplicates(readable, seen):
         problems.append(_duplicate(group))
         to_exclude += _spare_copies(group)
@@ -65,12 +66,14 @@ def inspect_photos(collection: Collection) -> Inspection:
 
 def _see(record: Record) -> _Seen | str:
     try:
-        pixels, size, _ = read_reduced(record.path, min_side=256)
+        with noted_doubts() as doubts:
+            pixels, size, _ = read_reduced(record.path, min_side=256)
     except PhotoError as error:
         return str(error)
     height, width = pixels.shape[:2]
     middle = pixels[height // 4 : height - height // 4 : 4, width // 4 : width - width // 4 : 4]
-    return _Seen(signature_of(pixels), look_of(pixels, size), bool(np.percentile(middle.max(2), 90) < _DARK))
+    is_dark = bool(np.percentile(middle.max(2), 90) < _DARK)
+    return _Seen(signature_of(pixels), look_of(pixels, size), is_dark, "".join(doubts))
 
 
 def _box_problem(record: Record) -> Problem | None:
@@ -81,15 +84,15 @@ def _box_problem(record: Record) -> Problem | None:
     return None
 
 
-def _dark_photos(records: Sequence[Record]) -> Iterator[Problem]:
-    by_dataset = defaultdict(list)
-    for record in records:
-        by_dataset[record.dataset].append(record.name)
-    for dataset, names in by_dataset.items():
-        message = (
-            f"{dataset}: {len(names)} photo(s) are nearly black: {first_few(names)}. See whether they show an eye."
-        )
-        yield Problem(kind="dark_image", message=message, images=tuple(names), is_error=False)
+def _doubtful_photos(records: Sequence[Record], seen: Sequence[_Seen]) -> Iterator[Problem]:
+    groups = defaultdict(list)
+    for record, each in zip(records, seen, strict=True):
+        if each.is_dark or each.doubt:
+            kind, reason = ("dark_image", "nearly black") if each.is_dark else ("doubtful_image", each.doubt)
+            groups[record.dataset, kind, reason].append(record.name)
+    for (dataset, kind, reason), names in groups.items():
+        message = f"{dataset}: look at {len(names)} photo(s), each {reason}: {first_few(names)}."
+        yield Problem(kind=kind, message=message, images=tuple(names), is_error=False)
 
 
 def _duplicates(records: Sequence[Record], seen: Sequence[_Seen]) -> list[list[Record]]:

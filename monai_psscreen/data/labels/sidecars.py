@@ -4,10 +4,11 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
+from monai_psscreen._inputs import require_file
 from monai_psscreen._text import fold
-from monai_psscreen.data.labels.folders import PhotoIndex, is_photo, walk, without_suffix
+from monai_psscreen.data.labels.folders import PhotoIndex, is_photo, may_be_photo, walk, without_suffix
 from monai_psscreen.data.labels.tables import Table
 from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.transforms.preparation import Region
@@ -25,9 +26,9 @@ class Sidecars:
         if not folder.is_dir():
             raise InputError(f"The folder {folder} does not exist.")
         self.folder = folder
-        self.names = [
-            name for name in walk(folder) if (name.lower().endswith(suffix) if suffix else is_photo(folder / name))
-        ]
+        files = {name: name.lower().endswith(suffix) if suffix else is_photo(folder / name) for name in walk(folder)}
+        self.names = [name for name, wanted in files.items() if wanted]
+        self._others = [name for name, wanted in files.items() if not wanted]
         self._suffix = suffix
         self._photos, self._files = self._by_stem(photos), self._by_stem(self.names)
 
@@ -47,6 +48,11 @@ class Sidecars:
     def strays(self) -> list[str]:
         """The files whose stem no photo has."""
         return [name for name in self.names if not self._photos[self._upwards(name)[0]]]
+
+    def unsupported(self) -> list[str]:
+        """The files in another format that have the stem of a photo which no other file has."""
+        stems = {name: fold(PurePosixPath(name).stem) for name in filter(may_be_photo, self._others)}
+        return [name for name, stem in stems.items() if self._photos[stem] and not self._files[stem]]
 
     def _upwards(self, name: str) -> list[str]:
         """The stem, the folders above it, and an empty name for the top."""
@@ -73,7 +79,7 @@ def read_yolo(path: Path, wanted: int | None) -> Region | None:
     A line holds the class, the centre's x and y, the width and the height, and perhaps a confidence.
     """
     try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
+        lines = require_file(path).read_text(encoding="utf-8-sig").splitlines()
     except (OSError, ValueError) as error:
         raise InputError(f"{path} cannot be read as UTF-8 text: {error}") from error
     boxes = []
@@ -108,7 +114,7 @@ def read_corners(cells: Sequence[str]) -> Region | None:
 def _numbers(cells: Sequence[str]) -> list[float]:
     """Empty unless every cell is a number."""
     try:
-        numbers = [float(cell.replace(",", ".")) for cell in cells]
+        numbers = [float(fold(cell).replace(",", ".")) for cell in cells]
     except ValueError:
         return []
     return numbers if all(map(math.isfinite, numbers)) else []
@@ -124,6 +130,7 @@ def boxes_from_folder(photos: Sequence[str], folder: Path, wanted: int | None) -
 def boxes_from_table(
     index: PhotoIndex, table: Table, *, image: str, columns: Sequence[str]
 ) -> dict[str, Region | None]:
+    table.refuse_joined_rows()
     boxes: dict[str, Region | None] = {}
     for number, cells in table.rows:
         try:

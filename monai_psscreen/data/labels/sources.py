@@ -1,24 +1,25 @@
 """Joining one folder of photos with its rows of labels."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from monai_psscreen._inputs import NamePattern
 from monai_psscreen._text import fold, fold_identifier, fold_value
 from monai_psscreen.data.labels.annotations import Annotations
-from monai_psscreen.data.labels.cells import read_split, split_terms
+from monai_psscreen.data.labels.cells import read_split
 from monai_psscreen.data.labels.corrections import Corrections
 from monai_psscreen.data.labels.datasets_file import DatasetSpec
 from monai_psscreen.data.labels.dicom_ids import DicomIds, read_dicom_ids
 from monai_psscreen.data.labels.folders import PhotoIndex, may_be_photo
+from monai_psscreen.data.labels.label_columns import LabelColumns
 from monai_psscreen.data.labels.patients import why_no_id
 from monai_psscreen.data.labels.records import Findings, Record
-from monai_psscreen.data.labels.tables import WORKBOOK_SUFFIXES, Row, Table, read_table
+from monai_psscreen.data.labels.tables import Row, Table, read_table
 from monai_psscreen.errors import InputError, first_few
-from monai_psscreen.tasks import NORMAL, Label, Tasks
+from monai_psscreen.tasks import Tasks
 
 # Columns that a photo's file supplies, unless the table has one of that name.
 FOLDER, DICOM, LATERALITY = _FILE_COLUMNS = "folder", "dicom", "laterality"
@@ -40,16 +41,13 @@ class SourceReader:
 
     def __init__(self, source: Source, tasks: Tasks, findings: Findings, corrections: Corrections) -> None:
         self.spec = spec = source.spec
-        self.tasks = tasks
         self.findings = findings
         self.folder = Path(spec.images or "")
         self.index = PhotoIndex.of_folder(self.folder, without=Annotations.folders(spec))
         self.annotations = Annotations(spec, self.index.names, findings)
-        self.corrections = corrections
+        self.label_columns = LabelColumns(spec, tasks, findings, corrections)
         self.corrected = corrections.match(self.index)
         self.name_pattern = NamePattern(spec.from_name, "from_name") if spec.from_name else None
-        self.readers = {name: label.reader(tasks[name]) for name, label in spec.labels.items()}
-        self.read_cell = {name: cache(reader) for name, reader in self.readers.items()}
         self.fixed_split = read_split(spec.split or "")
         self.excluded_values: dict[str, set[str]] = defaultdict(set)
         for column, values in (item for entry in spec.exclude if isinstance(entry, dict) for item in entry.items()):
@@ -59,7 +57,6 @@ class SourceReader:
         self.unused_excludes |= {
             f"{column}: {value}" for column, values in self.excluded_values.items() for value in values
         }
-        self.seen: dict[str, Counter[str]] = defaultdict(Counter)
 
         used = [column for label in spec.labels.values() for column in label.column] + spec.subgroups
         used += self.excluded_values
@@ -115,7 +112,7 @@ class SourceReader:
         for entry in sorted(self.unused_excludes):
             self.findings.add("unused_exclude", "exclude: matches nothing", entry, is_error=False)
         self.annotations.review(records)
-        self._review_columns()
+        self.label_columns.review(self.table.path.name if self.table else self.folder.name)
         self._review_files(unlisted)
         return records
 
@@ -126,8 +123,10 @@ class SourceReader:
             message = "corrections: photos have no row in the table to give their patient or split. Add one"
             self.findings.add("bad_correction", message, name, name)
             return []
-        cells = dict.fromkeys(self.tabled, "")
-        return [self._record(name, cells, None, name)] if self._add_path_columns(cells, name, name) else []
+        cells = dict.fromkeys(
+            [column for column in spec.subgroups + self.annotations.columns if column in self.tabled], ""
+        )
+        return [self._record(name, cells, 0, name)] if self._add_path_columns(cells, name, name) else []
 
     def _entries(self) -> Iterator[tuple[Row, int, str, str]]:
         if self.table is None:
@@ -166,8 +165,8 @@ class SourceReader:
             self.findings.left_out["missing photo"] += 1
         elif not found:
             similar = self.index.resembling(cell)
-            skip = "" if similar else ", or, if the photos are really gone, set missing_images: skip"
-            message = f"photos are missing from {self.folder}. Correct the names{skip}"
+            remedy = "" if similar else ", or, if the photos are really gone, set missing_images: skip"
+            message = f"photos are missing from {self.folder}. Correct the names{remedy}"
             hint = f" (is it {similar[0]}?)" if similar else ""
             self.findings.add("missing_image", message, f"{where}: {cell!r}{hint}", cell)
         return len(found) == 1
@@ -198,15 +197,16 @@ class SourceReader:
             raise InputError(f"nothing supplies the column {column}: the table lacks it, and no photo is DICOM.")
         return ids.patient if column == DICOM else ids.eye
 
-    def _record(self, name: str, cells: dict[str, str], eye: int | None, where: str) -> Record:
+    def _record(self, name: str, cells: dict[str, str], eye: int, where: str) -> Record:
         spec = self.spec
         record = Record(
             dataset=spec.name,
             name=name,
             path=self.folder / name,
-            labels=self._labels(name, cells, eye, where),
+            labels={},
             subgroups={column: cells[column] for column in spec.subgroups},
         )
+        self.label_columns.attach(record, cells, eye, where)
         if spec.patient:
             record.patient = fold_identifier(cells[spec.patient]) or None
             if record.patient is None and fold(spec.patient) == DICOM:
@@ -221,7 +221,7 @@ class SourceReader:
         elif len(spec.image) > 1:
             record.patient = next(fold(cells[column]) for column in spec.image if cells[column])
         if len(spec.image) > 1:
-            record.eye = spec.image[eye or 0]
+            record.eye = spec.image[eye]
         elif fold(spec.patient or "") == DICOM:
             record.eye = self._file_cell(LATERALITY, name) if name in self.dicom_ids else ""
         if spec.split:
@@ -231,62 +231,6 @@ class SourceReader:
                 self.findings.add("bad_split", message, where, name)
         self.annotations.attach(record, cells, where)
         return record
-
-    def _labels(self, name: str, cells: dict[str, str], eye: int | None, where: str) -> dict[str, Label]:
-        """``eye`` is None for a photo without a row, whose empty cells mean nothing."""
-        labels = {}
-        corrections = self.corrections.labels(self.folder / name, self.readers) if name in self.corrected else {}
-        for task, label_spec in self.spec.labels.items():
-            column = label_spec.column[eye or 0]
-            if eye is None and column in self.tabled:
-                continue
-            self.seen[task][cells[column]] += 1
-            try:
-                if label := self.read_cell[task](cells[column]):
-                    labels[task] = label
-            except ValueError as error:
-                if task not in corrections:
-                    self.findings.add("bad_label", f"{column} is {cells[column]!r}, for {task}: {error}", where, name)
-        self.findings.corrected |= {
-            (self.folder / name, task) for task, label in corrections.items() if label != labels.get(task)
-        }
-        labels = {task: label for task, label in (labels | corrections).items() if label}
-        if labels.get(NORMAL) == (1,):
-            for task, label in labels.items():
-                if self.tasks[task].absent_when_normal and 0 not in label:
-                    after = ", after corrections:" if corrections.keys() & {NORMAL, task} else ""
-                    message = f"photos are labelled normal and also {task}{after}. Correct one of the labels"
-                    self.findings.add("contradiction", message, f"{where}: {name}", name)
-        return labels
-
-    def _review_columns(self) -> None:
-        """Faults that show only in a whole column."""
-        file = self.table.path.name if self.table else self.folder.name
-        columns = {task: "/".join(dict.fromkeys(label.column)) for task, label in self.spec.labels.items()}
-        for task, reader in self.readers.items():
-            column = f"{file}, column {columns[task]}"
-            values = {fold_value(cell) for cell in self.seen[task]}
-            plain = values - {""} - set(reader.values)
-            declared = {grade for cell in values for grade in reader.values.get(cell) or ()}
-            if reader.task.graded and not reader.terms and "1" in plain and plain <= {"0", "1"} and declared <= {0, 1}:
-                grades = list(range(1, reader.task.num_classes))
-                self.findings.add(
-                    "bad_label",
-                    f"{column} holds only 0 and 1, but {task} is graded. If 1 means present, say "
-                    f"values: {{1: {grades}}}; if it means grade 1, say values: {{1: 1}}",
-                )
-            if "" in values and "" not in reader.values and file.lower().endswith(WORKBOOK_SUFFIXES):
-                message = f"{column}: {self.seen[task]['']} cell(s) are empty, an error or an uncomputed formula"
-                self.findings.add("blank_cells", f"{message}, and count as unknown", is_error=False)
-            if reader.terms:
-                siblings = [other for name, other in self.readers.items() if columns[name] == columns[task]]
-                known = {term for other in siblings for term in (*other.terms, *other.values)}
-                terms: Counter[str] = Counter()
-                for cell, count in self.seen[task].items():
-                    terms.update(dict.fromkeys(split_terms(cell), count))
-                if others := [f"{term!r} ({count})" for term, count in terms.most_common() if term not in known]:
-                    message = f"{column}: no task declares {first_few(others, most=40)}. They count as negative"
-                    self.findings.add("unmatched_term", f"{message}; add any that should not to terms:", is_error=False)
 
     def _review_files(self, unlisted: set[str]) -> None:
         if self.table is None:

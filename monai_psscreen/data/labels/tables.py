@@ -8,19 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
-
 from monai_psscreen._inputs import require_file
 from monai_psscreen._text import fold
+from monai_psscreen.data.labels.workbooks import MAX_TABLE_BYTES, Grid, read_sheets
 from monai_psscreen.errors import InputError, first_few
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-MAX_TABLE_BYTES = 500 * 2**20
-MAX_SHEET_CELLS = 20_000_000
 _HEADER_ROWS = 100
 _SEPARATORS = ",;\t|"
-
-Grid = list[tuple[int, list[str]]]
 
 
 class Row(NamedTuple):
@@ -63,9 +58,13 @@ def read_table(
     *,
     optional: Sequence[str] = (),
     sheet: str | None = None,
-    encoding: str = "utf-8",
+    encoding: str | None = None,
 ) -> Table:
-    """Read the given columns, skipping titles above the header and empty rows."""
+    """Read the given columns, skipping titles above the header and empty rows.
+
+    Args:
+        encoding: the user's setting; None where there is no such setting, and text must be UTF-8.
+    """
     candidates = _sheets(path, sheet) if path.suffix.lower() in WORKBOOK_SUFFIXES else _separations(path, encoding)
     wanted = {fold(column) for column in columns}
     matches: list[tuple[str, Grid, InputError | None]] = []
@@ -113,7 +112,7 @@ def _is_several_rows(cells: list[str], separator: str, width: int) -> bool:
 
 def read_grid(path: Path) -> Grid:
     """The rows of a workbook's first sheet, or of a comma-separated file, without looking for a header."""
-    candidates = _sheets(path, None) if path.suffix.lower() in WORKBOOK_SUFFIXES else _separations(path, "utf-8")
+    candidates = _sheets(path, None) if path.suffix.lower() in WORKBOOK_SUFFIXES else _separations(path, None)
     _, grid, fault = next(candidates)
     if fault:
         raise fault
@@ -150,13 +149,13 @@ def _read_bytes(path: Path) -> bytes:
         raise InputError(f"Cannot read the table {path}: {error.strerror}.") from error
 
 
-def _separations(path: Path, encoding: str) -> Iterator[tuple[str, Grid, InputError | None]]:
+def _separations(path: Path, encoding: str | None) -> Iterator[tuple[str, Grid, InputError | None]]:
     try:
-        text = _read_bytes(path).decode(encoding).removeprefix("\ufeff")
+        text = _read_bytes(path).decode(encoding or "utf-8").removeprefix("\ufeff")
     except (UnicodeError, LookupError) as error:
+        setting = ", or name its encoding, as in encoding: cp1252 or encoding: utf-16" if encoding else ""
         raise InputError(
-            f"{path} cannot be read as {encoding} ({error}). Save it as CSV UTF-8, or name its encoding, "
-            "as in encoding: cp1252 or encoding: utf-16."
+            f"{path} cannot be read as {encoding or 'utf-8'} ({error}). Save it as CSV UTF-8{setting}."
         ) from error
     for separator in _SEPARATORS:
         grid: Grid = []
@@ -173,38 +172,4 @@ def _separations(path: Path, encoding: str) -> Iterator[tuple[str, Grid, InputEr
 
 
 def _sheets(path: Path, name: str | None) -> Iterator[tuple[str, Grid, None]]:
-    try:
-        workbook = CalamineWorkbook.from_filelike(io.BytesIO(_read_bytes(path)))
-        sheets = [sheet for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
-        if name is None:
-            chosen = [sheet for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
-        else:
-            chosen = [sheet for sheet in sheets if fold(sheet.name) == fold(name)]
-        if not chosen:
-            raise InputError(
-                f"{path} has no sheet {name!r}. Its sheets are {first_few(workbook.sheet_names, most=20)}."
-            )
-        for sheet in chosen:
-            yield sheet.name, _sheet_grid(path, workbook.get_sheet_by_name(sheet.name)), None
-    except CalamineError as error:
-        raise InputError(f"{path} cannot be read as a workbook ({error}). Save it again as xlsx or CSV.") from error
-
-
-def _sheet_grid(path: Path, sheet: CalamineSheet) -> Grid:
-    last_row, last_column = sheet.end or (0, 0)
-    if (last_row + 1) * (last_column + 1) > MAX_SHEET_CELLS:
-        raise InputError(
-            f"{path}: the sheet {sheet.name} reaches row {last_row + 1}, column {last_column + 1}, over the limit of "
-            f"{MAX_SHEET_CELLS // 10**6} million cells. Delete stray cells, or save it as CSV."
-        )
-    rows = [[_cell_text(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
-    # A merged cell shows its value across the whole range, but stores it in the first cell only.
-    for (top, left), (bottom, right) in sheet.merged_cell_ranges or []:
-        for row in rows[top : bottom + 1]:
-            for column in range(left, min(right + 1, len(row))):
-                row[column] = rows[top][left]
-    return [(number, cells) for number, cells in enumerate(rows, 1) if any(cells)]
-
-
-def _cell_text(cell: object) -> str:
-    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell).strip()
+    return ((sheet, grid, None) for sheet, grid in read_sheets(path, _read_bytes(path), name))

@@ -1,0 +1,79 @@
+"""A dataset's label columns: each row's labels after its corrections, and the faults of whole columns."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from functools import cache
+
+from monai_psscreen._text import fold_value
+from monai_psscreen.data.labels.cells import split_terms
+from monai_psscreen.data.labels.corrections import Corrections
+from monai_psscreen.data.labels.datasets_file import DatasetSpec
+from monai_psscreen.data.labels.records import Findings, Record
+from monai_psscreen.data.labels.tables import WORKBOOK_SUFFIXES
+from monai_psscreen.errors import first_few
+from monai_psscreen.tasks import NORMAL, Label, Tasks
+
+
+class LabelColumns:
+    """Faults go to ``findings``."""
+
+    def __init__(self, spec: DatasetSpec, tasks: Tasks, findings: Findings, corrections: Corrections) -> None:
+        self._spec = spec
+        self._tasks = tasks
+        self._findings = findings
+        self._corrections = corrections
+        self._readers = {name: label.reader(tasks[name]) for name, label in spec.labels.items()}
+        self._read_cell = {name: cache(reader) for name, reader in self._readers.items()}
+        self._seen: dict[str, Counter[str]] = defaultdict(Counter)
+
+    def attach(self, record: Record, cells: Mapping[str, str], eye: int, where: str) -> None:
+        corrections = self._corrections.labels(record.path, self._readers)
+        given: dict[str, Label | None] = {}
+        for task, label_spec in self._spec.labels.items():
+            if (column := label_spec.column[eye]) not in cells:  # a photo that has no row
+                continue
+            self._seen[task][cells[column]] += 1
+            try:
+                given[task] = self._read_cell[task](cells[column])
+            except ValueError as error:
+                if task not in corrections:
+                    message = f"{column} is {cells[column]!r}, for {task}: {error}"
+                    self._findings.add("bad_label", message, where, record.name)
+        changed = [task for task, label in corrections.items() if label != given.get(task)]
+        self._findings.corrected.update((record.path, task) for task in changed)
+        record.labels = {task: label for task, label in (given | corrections).items() if label}
+        for task, label in record.labels.items() if record.labels.get(NORMAL) == (1,) else ():
+            if self._tasks[task].absent_when_normal and 0 not in label:
+                after = ", after corrections" if corrections.keys() & {NORMAL, task} else ""
+                message = f"photos are labelled normal and also {task}{after}. Correct one of the labels"
+                self._findings.add("contradiction", message, f"{where}: {record.name}", record.name)
+
+    def review(self, file: str) -> None:
+        """Faults that show only in a whole column."""
+        columns = {task: "/".join(dict.fromkeys(label.column)) for task, label in self._spec.labels.items()}
+        for task, reader in self._readers.items():
+            column = f"{file}, column {columns[task]}"
+            values = {fold_value(cell) for cell in self._seen[task]}
+            plain = values - {""} - set(reader.values)
+            declared = {grade for cell in values for grade in reader.values.get(cell) or ()}
+            if reader.task.graded and not reader.terms and "1" in plain and plain <= {"0", "1"} and declared <= {0, 1}:
+                grades = list(range(1, reader.task.num_classes))
+                self._findings.add(
+                    "bad_label",
+                    f"{column} holds only 0 and 1, but {task} is graded. If 1 means present, say "
+                    f"values: {{1: {grades}}}; if it means grade 1, say values: {{1: 1}}",
+                )
+            if "" in values and "" not in reader.values and file.lower().endswith(WORKBOOK_SUFFIXES):
+                message = f"{column}: {self._seen[task]['']} cell(s) are empty, an error or an uncomputed formula"
+                self._findings.add("blank_cells", f"{message}, and count as unknown", is_error=False)
+            if reader.terms:
+                siblings = [other for name, other in self._readers.items() if columns[name] == columns[task]]
+                known = {term for other in siblings for term in (*other.terms, *other.values)}
+                terms: Counter[str] = Counter()
+                for cell, count in self._seen[task].items():
+                    terms.update(dict.fromkeys(split_terms(cell), count))
+                if others := [f"{term!r} ({count})" for term, count in terms.most_common() if term not in known]:
+                    message = f"{column}: no task declares {first_few(others, most=40)}. They count as negative"
+                    self._findings.add(
+                        "unmatched_term", f"{message}; add any that should not to terms:", is_error=False
+                    )
