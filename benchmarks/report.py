@@ -7,7 +7,6 @@ The folder's photos are repeated, two to a patient, and given random scores, so 
 
 import argparse
 import shutil
-import statistics
 import tempfile
 import time
 from dataclasses import replace
@@ -52,23 +51,29 @@ def write(root: Path, photos: Path, count: int) -> Path:
 
 def use(path: Path) -> None:
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        system = browser.new_browser_cdp_session()
+
+        def clocks() -> np.ndarray:
+            processes = system.send("SystemInfo.getProcessInfo")["processInfo"]
+            return np.array([time.perf_counter(), sum(process["cpuTime"] for process in processes)])
+
         steps = {
-            "open": lambda: page.goto(path.as_uri()),
-            "search": lambda: page.fill("[name=search]", "10"),
-            "open a patient": lambda: page.press("[name=search]", "Enter"),
+            "open": lambda page: page.goto(path.as_uri()),
+            "search": lambda page: page.fill("[name=search]", "10"),
+            "open a patient": lambda page: page.press("[name=search]", "Enter"),
         }
         seconds = {name: [] for name in steps}
         for _ in range(3):
-            page.goto("about:blank")
+            page = browser.new_page()
             for name, step in steps.items():
-                start = time.perf_counter()
-                step()
+                start = clocks()
+                step(page)
                 page.evaluate(PAINTED)
-                seconds[name].append(time.perf_counter() - start)
+                seconds[name].append(clocks() - start)
             assert page.inner_text(".sheet h2").startswith("Patient 10 ")
         for name, times in seconds.items():
-            print(f"{name}: {statistics.median(times):.2f} s ({min(times):.2f} to {max(times):.2f})")
+            print("{}: {:.2f} s, and {:.2f} CPU s in all of the browser's processes".format(name, *np.median(times, 0)))
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ from monai_psscreen.reports.heatmaps import (
 )
 from monai_psscreen.reports.predictions import Predictions
 from monai_psscreen.transforms.masks import read_mask
-from monai_psscreen.transforms.preparation import prepare_photo
+from monai_psscreen.transforms.preparation import Box, Geometry, field_of_view, prepare_photo
 from monai_psscreen.transforms.reading import PhotoError, read_reduced
 from monai_psscreen.workflows.screening import ScreeningJob
 
@@ -69,18 +69,23 @@ class Pictures:
     def _enlarge(
         self, row: int, side: int, diseases: Sequence[Disease], attention: np.ndarray | None
     ) -> dict[str, Any]:
+        """The whole eye, also where the model saw only a part of it, but without the camera's black margins."""
         name = self._predictions.results[row].name
-        pixels, original_size, _ = read_reduced(self._job.settings.dataset_dir / name, min_side=side / 2)
+        pixels, original_size, factor = read_reduced(self._job.settings.dataset_dir / name, min_side=0.7 * side)
+        box = field_of_view(pixels) if self._job.model.crop else Box(0, 0, pixels.shape[1], pixels.shape[0])
+        pixels, in_original = box.cut(pixels), Box(*(length * factor for length in box))
         if max(pixels.shape) > side:
-            pixels = cv2.resize(pixels, _fitted(original_size, side)[::-1], interpolation=cv2.INTER_AREA)
+            pixels = cv2.resize(pixels, _fitted(box, side)[::-1], interpolation=cv2.INTER_AREA)
         layers = []
         if diseases and self._job.model.structures:
-            layers = [self._outlines(name, original_size, max(*pixels.shape, _MEDIUM_SIDE))]
+            layers = [self._outlines(name, original_size, in_original, max(*pixels.shape, _MEDIUM_SIDE))]
         elif diseases:
-            layers = self._heatmaps(row, diseases, attention)
+            layers = self._heatmaps(row, diseases, attention, in_original)
         return {"large": jpeg_uri(pixels, quality=80), "layers": layers}
 
-    def _heatmaps(self, row: int, diseases: Sequence[Disease], attention: np.ndarray | None) -> list[tuple[str, str]]:
+    def _heatmaps(
+        self, row: int, diseases: Sequence[Disease], attention: np.ndarray | None, box: Box
+    ) -> list[tuple[str, str]]:
         model, settings, name = self._job.model, self._job.settings, self._predictions.results[row].name
         pixels, geometry = prepare_photo(
             settings.dataset_dir / name, size=model.image_size, crop=model.crop, box=self._job.boxes.get(name)
@@ -88,24 +93,26 @@ class Pictures:
         probabilities = {task: rows[row] for task, rows in self._predictions.probabilities.items()}
         outputs = [disease_outputs(model.tasks, probabilities)[disease.name] for disease in diseases]
         maps = task_maps(settings.heatmap, attention, pixels, outputs, network=lambda: self._network)
-        size = _fitted(geometry.original_size, _HEATMAP_SIDE)
+        left, top, width, height = geometry.window
+        in_box = Geometry(original_size=(box.height, box.width), window=(left - box.left, top - box.top, width, height))
         return [
-            (f"Heatmap: {disease.title}", _layer_uri(tint(on_original(values, geometry, size))))
+            (f"Heatmap: {disease.title}", _layer_uri(tint(on_original(values, in_box, _fitted(box, _HEATMAP_SIDE)))))
             for disease, values in zip(diseases, maps, strict=True)
         ]
 
-    def _outlines(self, name: str, size: tuple[int, int], side: int) -> tuple[str, str]:
+    def _outlines(self, name: str, size: tuple[int, int], box: Box, side: int) -> tuple[str, str]:
         structures = self._job.model.structures
         values = {value: structure for structure, value in structures.items()}
         classes = read_mask(self._job.journal.staging / self._job.masks[name], values, list(structures), size=size)
-        small = cv2.resize(classes, _fitted(size, side)[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+        small = cv2.resize(box.cut(classes), _fitted(box, side)[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
         legend = ", ".join(f"{part} in {colour}" for part, colour in zip(outlined(structures), cycle(OUTLINE_COLOURS)))
         return f"Outlines: {legend}", _layer_uri(outline(small, structures))
 
 
-def _fitted(size: tuple[int, int], side: int) -> tuple[int, int]:
-    """The height and width of that shape whose longer side is ``side``."""
-    return max(round(size[0] * side / max(size)), 1), max(round(size[1] * side / max(size)), 1)
+def _fitted(box: Box, side: int) -> tuple[int, int]:
+    """The height and width of the box's shape, with ``side`` as the longer."""
+    zoom = side / max(box.height, box.width)
+    return max(round(box.height * zoom), 1), max(round(box.width * zoom), 1)
 
 
 def _layer_uri(layer: np.ndarray) -> str:

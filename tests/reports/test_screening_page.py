@@ -2,7 +2,9 @@ import os
 import re
 import shutil
 from types import SimpleNamespace
+from urllib.request import urlopen
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -170,7 +172,7 @@ def test_the_keyboard_reaches_a_patient_a_large_photo_and_its_heatmap(clinic, vi
     tab_to(".picture")
     page.keyboard.press("Enter")
     shown = page.locator("#viewer-stage img")
-    expect(shown).to_have_js_property("naturalWidth", 560)  # the photo's own
+    assert shown.evaluate("image => image.decode().then(() => image.naturalWidth)") > 200
     assert shown.bounding_box()["height"] > 500
     tab_to("[name=layer]")
     page.keyboard.press("ArrowDown")
@@ -181,6 +183,22 @@ def test_the_keyboard_reaches_a_patient_a_large_photo_and_its_heatmap(clinic, vi
     expect(page.locator(".picture").first).to_be_focused()
     page.go_back()
     expect(page.locator(".case > a:focus")).to_have_text(patient)
+
+
+def test_a_heatmap_covers_the_part_of_the_photo_that_was_scored(trained, tmp_path, visit):
+    """The eye is off centre in a wide frame, and is scored within a box around a white spot."""
+    photo = np.zeros((300, 700, 3), np.uint8)
+    cv2.circle(photo, (500, 150), 140, (180, 80, 40), -1)
+    cv2.circle(photo, (560, 100), 6, (225, 225, 225), -1)
+    (tmp_path / "photos").mkdir()
+    Image.fromarray(photo).save(tmp_path / "photos/a.png")
+    (tmp_path / "boxes.csv").write_text("image,left,top,right,bottom\na.png,530,70,590,130")
+    screen(trained, tmp_path / "photos", tmp_path, report=True, boxes=tmp_path / "boxes.csv", heatmap="attention")
+    images = visit(tmp_path, "#photo=a.png").locator("figure:has(figcaption) img").all()
+    eye, layer = (np.array(Image.open(urlopen(image.get_attribute("src")))) for image in images)
+    assert eye.shape[:2] == pytest.approx((280, 280), abs=4)
+    spot, tinted = (np.argwhere(where).mean(0) / where.shape for where in (eye[..., 2] > 150, layer[..., 3] > 0))
+    assert tinted == pytest.approx(spot, abs=0.02)
 
 
 @pytest.mark.parametrize("place", ["", "#patient=3"])
