@@ -25,10 +25,10 @@ OUTLINE_COLOURS = {
 
 
 def disease_outputs(tasks: Tasks, probabilities: Mapping[str, np.ndarray]) -> dict[str, int]:
-    """The output that shows each task in one photo. For a graded task it is the likeliest grade above 0."""
+    """The output that shows each given task in one photo. For a graded task it is the likeliest grade above 0."""
     return {
-        name: tasks.outputs(name).start + (1 + int(probabilities[name][1:].argmax()) if task.graded else 0)
-        for name, task in tasks.items()
+        name: tasks.outputs(name).start + (1 + int(each[1:].argmax()) if tasks[name].graded else 0)
+        for name, each in probabilities.items()
     }
 
 
@@ -55,7 +55,8 @@ def grad_cam(network: Any, pixels: np.ndarray, outputs: Sequence[int]) -> np.nda
         logits = to_logits(features.requires_grad_())[0]
         gradients = [torch.autograd.grad(logits[output], features, retain_graph=True)[0] for output in outputs]
     maps = [(gradient * features.detach()).sum(1).relu() for gradient in gradients]
-    return torch.cat(maps).cpu().numpy()
+    with torch.no_grad():
+        return network.on_photo(torch.stack(maps, 1), image)[0].cpu().numpy()
 
 
 def on_original(values: np.ndarray, geometry: Geometry, size: tuple[int, int] | None = None) -> np.ndarray:

@@ -90,8 +90,8 @@ class Pictures:
         pixels, geometry = prepare_photo(
             settings.dataset_dir / name, size=model.image_size, crop=model.crop, box=self._job.boxes.get(name)
         )
-        probabilities = {task: rows[row] for task, rows in self._predictions.probabilities.items()}
-        outputs = [disease_outputs(model.tasks, probabilities)[disease.name] for disease in diseases]
+        probabilities = {disease.name: self._predictions.probabilities[disease.name][row] for disease in diseases}
+        outputs = list(disease_outputs(model.tasks, probabilities).values())
         maps = task_maps(settings.heatmap, attention, pixels, outputs, network=lambda: self._network)
         left, top, width, height = geometry.window
         in_box = Geometry(original_size=(box.height, box.width), window=(left - box.left, top - box.top, width, height))
