@@ -9,7 +9,6 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -20,16 +19,18 @@ from monai_psscreen import __version__
 from monai_psscreen._files import copy_file, partial_path, write_json, write_text, writing
 from monai_psscreen._results import sole_writer, unused_path
 from monai_psscreen.apps.init import copy_bundle
+from monai_psscreen.apps.vendoring import oldest_versions, vendor_package
 from monai_psscreen.errors import InputError
 from monai_psscreen.model_info import code_within
 from monai_psscreen.reports.model_card import write_model_card
 from monai_psscreen.store import ModelInfo, Origin, StoredModel
+from monai_psscreen.tasks import Tasks
 from monai_psscreen.workflows.config import installed_configs, texts
 from monai_psscreen.workflows.runs import WIRING
+from monai_psscreen.workflows.serving import served_channels, serving_config
 
 _LARGE_FILE_BYTES = 25 * 10**6
 _LOCAL = "(a local file)"
-_DISTRIBUTION = "monai-psscreen"
 
 
 def pack(
@@ -58,7 +59,7 @@ def pack(
                 folder / "configs" / "metadata.json", info, name=output.name, authors=authors, version=version
             )
             write_model_card(folder / "docs", info, evaluations, name=output.name, authors=authors)
-            _vendor_package(folder / "scripts")
+            vendor_package(folder / "scripts", _copy_template)
             is_large = model.weights_path.stat().st_size > _LARGE_FILE_BYTES
             if is_large:
                 entry = {"path": "models/model.pt", "url": weights_url or "", "hash_val": info.weights_sha256}
@@ -94,6 +95,8 @@ def _scratch(folder: Path) -> Iterator[Path]:
 def _copy_template(folder: Path, family: str) -> None:
     """Without its datasets files: in a source checkout, the user may have filled those in."""
     copy_bundle(folder, model=family, with_datasets=False)
+    for path in folder.glob("configs/**/*.json"):  # laid out as the zoo demands
+        write_json(path, json.loads(path.read_bytes()))
     example = {"name": "my_clinic", "images": "photos", "table": "labels.csv", "patient": "patient"}
     write_text(
         folder / "datasets.yaml",
@@ -146,14 +149,18 @@ def _fit_configs(folder: Path, info: ModelInfo, wiring: dict[str, Any]) -> None:
     }
     train.update(wiring)
     train.update({key: value for key, value in recipe.items() if key in plain and value != _LOCAL})
-    if train.get("network#network") == "@network_def":  # the literal one has no pretrained weights and no text
-        train["network#network"] = train["network_def"]
-    if isinstance(weights := train.get("network#network#pretrained"), str) and not weights.startswith(("$", "@")):
-        train["network#network#pretrained"] = "$@settings.pretrained"
+    for start in ("network#network", "network#network#network"):
+        if train.get(start) == "@network_def":  # the literal one has no pretrained weights and no text
+            train[start] = train["network_def"]
+            if isinstance(weights := train.get(f"{start}#pretrained"), str) and not weights.startswith(("$", "@")):
+                train[f"{start}#pretrained"] = "$@settings.pretrained"
+            break
     write_json(folder / "train.json", train.get())
-    for name in ("train", "evaluate", "inference"):
+    # The zoo's guide asks every train.json to name its output_dir.
+    additions = {"train": {"output_dir": "$str(@bundle_root) + '/runs'"}, "evaluate": {}}
+    for name, added in (additions | {"inference": serving_config(info)}).items():
         path = folder / f"{name}.json"
-        write_json(path, json.loads(path.read_bytes()) | {"network_def": info.network_config()})
+        write_json(path, json.loads(path.read_bytes()) | added | {"network_def": info.network_config()})
 
 
 def _wiring(model: StoredModel) -> dict[str, Any]:
@@ -179,45 +186,18 @@ def _copy_scripts(bundle: Path, folder: Path, wiring: dict[str, Any]) -> None:
 
 def _fit_metadata(path: Path, info: ModelInfo, *, name: str, authors: str | None, version: str) -> None:
     content = json.loads(path.read_bytes())
-    installed = {package: metadata.version(package).partition("+")[0] for package in _requirements()}
-    content |= {
+    formats, channels = content["network_data_format"], served_channels(Tasks(info.tasks))
+    prediction = formats["outputs"]["pred"]
+    prediction["channel_def"] = dict(enumerate(channels))  # Label names the post-processed numbers from here
+    served = {"format": "probabilities and decisions", "num_channels": len(channels)}
+    formats["post_processed_outputs"] = {"pred": prediction | served}
+    content |= oldest_versions() | {
         "name": name,
         "version": version,
         "changelog": {version: f"Packed with monai_psscreen {__version__}"},
-        "monai_version": installed.pop("monai"),
-        "pytorch_version": installed.pop("torch"),
-        "numpy_version": installed.pop("numpy"),
-        "required_packages_version": installed,
         "description": f"{content['task']}: {', '.join(task.name for task in info.tasks)}",
         "data_source": "Trained on: " + ", ".join(info.origin.datasets or ["See docs/README.md"]),
     }
     if authors:
         content |= {"authors": authors, "copyright": f"Copyright (c) {authors}"}
     write_json(path, content)
-
-
-def _requirements() -> dict[str, str]:
-    """Each dependency's name and requirement, without the extras."""
-    required = [line for line in metadata.requires(_DISTRIBUTION) or [] if ";" not in line]
-    return {re.split(r"[^\w.-]", line)[0]: line for line in required}
-
-
-def _vendor_package(scripts: Path) -> None:
-    """The zoo's CI installs only published packages, so the bundle brings this one's source along."""
-    package = scripts / "package" / "monai_psscreen"
-    shutil.copytree(Path(__file__).parents[1], package, ignore=shutil.ignore_patterns("__pycache__", "_bundle"))
-    _copy_template(package / "_bundle", "psscreen")
-    _copy_template(package / "_bundle" / "gcnet", "gcnet")
-    project = f"""\
-[build-system]
-requires = ["hatchling"]
-build-backend = "hatchling.build"
-
-[project]
-name = "{_DISTRIBUTION}"
-version = "{__version__}"
-dependencies = {json.dumps(list(_requirements().values()), indent=4)}
-scripts = {{ psscreen = "monai_psscreen.cli:main" }}
-"""
-    write_text(package.parent / "pyproject.toml", project)
-    write_text(scripts / "install.sh", '#!/bin/sh\npython -m pip install "$@" "$(dirname "$0")/package"\n')

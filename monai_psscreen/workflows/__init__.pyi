@@ -4,6 +4,8 @@ from .evaluation import open_evaluation as open_evaluation
 from .normalization import with_published_statistics as with_published_statistics
 from .record import RunRecord as RunRecord
 from .record import open_run as open_run
+from .serving import DecideFromLogitsd as DecideFromLogitsd
+from .serving import NetworkInputd as NetworkInputd
 from .training import TrainingData as TrainingData
 from .training import start_network as start_network
 from .training import text_embedder as text_embedder

@@ -15,10 +15,12 @@ from monai_psscreen.workflows.config import comparable, installed_configs, parts
 logger = logging.getLogger(__name__)
 
 # MONAI reads these itself.
-_OF_MONAI = ("imports", "bundle_root", "dataset_dir", "device", "save_execute_config")
+_OF_MONAI = ("imports", "bundle_root", "dataset_dir", "device", "save_execute_config", "run_name")
 _HINTS = {
     "loss": " The method in use does not take one; see docs/overrides.md.",
     "network_def": " Scoring uses the stored model's network, and in training `network` must be built from it.",
+    "output_dir": " Training writes to runs/ and models/ within bundle_root.",
+    **dict.fromkeys(("preprocessing", "postprocessing"), " Only MONAI Label and Deploy read it."),
 }
 
 
@@ -30,7 +32,7 @@ def check_overrides(workflow: ConfigWorkflow, *, files: Iterable[Path] = ()) -> 
     """
     config, folder = parts(workflow.parser.get()), workflow.config_root_path
     installed = [each for family in ("psscreen", "gcnet") for each in installed_configs(family).items()]
-    known = {key for _, content in installed for key in content}
+    known = {*_HINTS, *(key for _, content in installed for key in content)}
     held = [parts(ConfigParser.load_config_file(folder / name)) for name, _ in installed if (folder / name).is_file()]
     shipped = {
         (key, comparable(value))
