@@ -45,7 +45,9 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command("init", "make a fresh copy of the bundle").add_argument
     add("folder", type=_path, metavar="DIR")
-    add("--model", choices=("psscreen", "gcnet"), default="psscreen", help="gcnet learns from a few pixel masks")
+    models = "psscreen", "starter", "gcnet"
+    add("--model", choices=models, default="psscreen", help="starter is trained; gcnet learns from a few pixel masks")
+    add("--pretrained", type=_path, metavar="FILE", help="the starter's backbone, in place of the download")
 
     add = command("check", "count a datasets file's labels and list its problems").add_argument
     add("datasets", type=_path, nargs="?", default=Path("datasets.yaml"), help="default: datasets.yaml")

@@ -8,7 +8,10 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 from scipy.special import expit, logit, logsumexp
 
 from monai_psscreen.errors import InputError, did_you_mean
-from monai_psscreen.tasks import NORMAL, REFERABLE_GRADES, Task, Tasks
+from monai_psscreen.tasks import REFERABLE_GRADES, Task, Tasks
+
+Probability = Annotated[float, Field(gt=0, lt=1)]
+_BY_TASK = ("thresholds", "threshold_grades", "grade_thresholds", "calibration")
 
 
 class Scaling(BaseModel):
@@ -23,14 +26,16 @@ class Decisions(BaseModel):
 
     Args:
         thresholds: per task, the probability above which it is positive, or reaches its ``threshold_grades``.
+        grade_thresholds: per graded task, the same for each grade from 1 on, in place of the likeliest grade.
         referral: per task, the grade from which a patient is referred; empty for the default rule.
         referral_margin: how far past its threshold, in log odds, a finding must be to refer the patient.
     """
 
     model_config = ConfigDict(extra="forbid")
 
-    thresholds: dict[str, Annotated[float, Field(gt=0, lt=1)]] = {}
+    thresholds: dict[str, Probability] = {}
     threshold_grades: dict[str, int] = {}
+    grade_thresholds: dict[str, list[Probability]] = {}
     calibration: dict[str, Scaling] = {}
     referral: dict[str, int] = {}
     referral_margin: FiniteFloat = 0.0
@@ -42,12 +47,14 @@ class Decisions(BaseModel):
 
     def faults(self, tasks: Tasks) -> Iterator[str]:
         """Where these decisions do not fit the tasks."""
-        for field in ("thresholds", "threshold_grades", "calibration", "referral"):
+        for field in (*_BY_TASK, "referral"):
             for name, value in getattr(self, field).items():
                 if name not in tasks:
                     yield f"{field}: there is no task {name!r}.{did_you_mean(name, tasks)}"
                 elif isinstance(value, Scaling) and len(value.bias) != tasks[name].num_outputs:
                     yield f"calibration.{name}: expected {tasks[name].num_outputs} bias(es), got {len(value.bias)}."
+                elif isinstance(value, list) and len(value) != tasks[name].num_classes - 1:
+                    yield f"{field}.{name}: expected {tasks[name].num_classes - 1} of them, got {len(value)}."
                 elif isinstance(value, int) and not 1 <= value < tasks[name].num_classes:
                     yield f"{field}.{name}: expected a grade from 1 to {tasks[name].num_classes - 1}, got {value}."
 
@@ -57,6 +64,8 @@ class Decisions(BaseModel):
         for name, given in (rule or {}).items():
             if name not in tasks:
                 raise InputError(f"referral: the model has no task {name!r}. It has {', '.join(tasks)}.")
+            if tasks[name].quality:
+                raise InputError(f"referral: {name} is about a photo's quality, so it cannot refer.")
             grades[name] = grade = _default_grade(tasks[name]) if given is None else given
             if not 1 <= grade < tasks[name].num_classes:
                 raise InputError(
@@ -71,11 +80,18 @@ class Decisions(BaseModel):
         self.thresholds[task.name] = float(expit(np.clip(odds, -30, 30)))
         if task.graded:
             self.threshold_grades[task.name] = grade
+            self.grade_thresholds.pop(task.name, None)
+
+    def set_grade_thresholds(self, task: Task, odds: np.ndarray) -> None:
+        """The task reaches each grade from 1 on above its own log odds."""
+        grade = self.referable_grade(task)
+        self.set_threshold(task, grade, odds[grade - 1])
+        self.grade_thresholds[task.name] = expit(np.clip(odds, -30, 30)).tolist()
 
     def rule(self, tasks: Tasks) -> dict[str, int]:
         """The referral rule; by default any disease. In a rule, ``normal`` refers an eye that is not normal."""
-        diseases = {name: _default_grade(task) for name, task in tasks.items() if name != NORMAL and task.referable}
-        return self.referral or diseases or {NORMAL: 1}
+        diseases = {name: _default_grade(task) for name, task in tasks.items() if task.refers}
+        return self.referral or diseases or {next(iter(tasks)): 1}
 
     def referable_grade(self, task: Task) -> int:
         return self.referral.get(task.name, _default_grade(task))
@@ -114,7 +130,7 @@ class Decisions(BaseModel):
         kept = {
             field: getattr(self, field)
             | {name: value for name, value in getattr(other, field).items() if name in names}
-            for field in ("thresholds", "threshold_grades", "calibration")
+            for field in _BY_TASK
         }
         return Decisions(**kept, referral=other.referral, referral_margin=other.referral_margin)
 
@@ -123,12 +139,15 @@ class Decisions(BaseModel):
         margins = {}
         for name, grade in self.rule(tasks).items():
             lead = _lead(self._preferences(tasks[name], probabilities[name]), grade)
-            margins[name] = -lead if name == NORMAL else lead
+            margins[name] = lead if tasks[name].refers else -lead
         return margins
 
     def _preferences(self, task: Task, probabilities: np.ndarray) -> np.ndarray:
         """Log probabilities, with the classes above the threshold shifted so that they win exactly when it is met."""
         scores = _log(probabilities)
+        if thresholds := self.grade_thresholds.get(task.name):
+            past = [log_odds(probabilities, grade) - logit(each) for grade, each in enumerate(thresholds, 1)]
+            scores = np.cumsum([np.zeros(len(scores)), *past], axis=0).T
         if task.name in self.thresholds:
             grade = self.threshold_grades.get(task.name, 1)
             past_threshold = log_odds(probabilities, grade) - logit(self.thresholds[task.name])

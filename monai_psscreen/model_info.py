@@ -51,6 +51,7 @@ class Origin(BaseModel):
         built: the parts that the config built, such as ``loss`` and ``optimizer``, with their arguments.
         boxes: whether it was trained on boxes within the photos.
         unrecorded_photos: whether it descends from a model whose training photos are not known.
+        weights_licence: where the weights have one of their own.
         moved: how far fine-tuning moved each earlier task's probabilities and decisions, on its own photos.
         weights_sha256: of the model that another was fine-tuned from.
     """
@@ -71,6 +72,7 @@ class Origin(BaseModel):
     calibration: CalibrationInfo | None = None
     unrecorded_photos: bool = False
     finetuned_from: "Origin | None" = None
+    weights_licence: str | None = None
     moved: dict[str, dict[str, float]] = {}
     weights_sha256: str | None = None
 

@@ -125,7 +125,7 @@ class RunSettings(CommonSettings):
     schedule: Schedule = "step"
     loss_variant: Literal["code", "paper"] = "code"
     keep: Literal["mF", "mQWK", "mAUC", "last"] = "mF"
-    fit_thresholds: bool = False
+    fit_thresholds: bool | Literal["sites"] = False
     seed: Seed = 0
     compile: bool | Literal["auto"] = "auto"
     cache_dir: Location | None = _in_bundle("cache")

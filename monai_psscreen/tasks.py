@@ -33,7 +33,7 @@ class Task:
         absent_when_normal: whether a normal eye is negative for it, or has grade 0.
         title: its name for people, in any language. See ``display_name``.
         view: the part of the eye that the robust recipe looks at for it.
-        referable: false for a finding that never refers by default.
+        quality: whether a positive means a photo that is good enough to read. A negative then calls for a retake.
     """
 
     name: str
@@ -41,7 +41,12 @@ class Task:
     absent_when_normal: bool = False
     title: str = ""
     view: Literal["whole", "disc"] = "whole"
-    referable: bool = True
+    quality: bool = False
+
+    @property
+    def refers(self) -> bool:
+        """Whether it is a finding that the default rule refers."""
+        return self.name != NORMAL and not self.quality
 
     @property
     def display_name(self) -> str:

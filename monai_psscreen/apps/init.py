@@ -19,8 +19,25 @@ def copy_bundle(folder: Path, *, model: str = "psscreen", with_datasets: bool = 
             copy_file(source, folder / name)
 
 
-def init(folder: Path, *, model: str) -> None:
+def init(folder: Path, *, model: str, pretrained: Path | None = None) -> None:
     if (folder / "configs" / "train.json").exists():
         raise InputError(f"{folder} already holds a bundle. Choose another folder.")
+    if model == "starter":
+        return _init_starter(folder, pretrained)
+    if pretrained:
+        raise InputError("--pretrained goes with --model starter. For other models it is a setting of training.")
     copy_bundle(folder, model=model)
     print(f"Made the bundle {folder}. List your data in its datasets.yaml, then follow its docs/README.md.")
+
+
+def _init_starter(folder: Path, pretrained: Path | None) -> None:
+    from monai_psscreen.apps.starter import assemble, backbone_file  # loads PyTorch
+
+    if (folder / "models" / "model.pt").exists():
+        raise InputError(f"{folder} already holds a model. Choose another folder.")
+    backbone = backbone_file(pretrained)
+    copy_file(bundle_template("starter") / "README.md", folder / "docs" / "README.md")
+    copy_bundle(folder)
+    assemble(folder, backbone)
+    print(f"Made the trained bundle {folder}. It is for research; see its docs/README.md. In that folder, run:")
+    print("python -m monai.bundle run inference --config_file configs/inference.json --dataset_dir YOUR_PHOTOS")

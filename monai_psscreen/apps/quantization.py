@@ -16,13 +16,15 @@ _WEIGHT_LEVELS = 64
 
 
 def quantize(graph: Any, photos: list[np.ndarray]) -> Any:
-    """Calibrate on prepared photos. The last convolution belongs to the head."""
+    """Calibrate on prepared photos. A node's name starts with its part; the last convolution belongs to the head."""
     quantization = import_onnx("onnxruntime.quantization")
     graph = copy.deepcopy(graph)
     del graph.graph.value_info[:]  # shapes are inferred again, and would clash where a weight is transposed
-    nodes = list(graph.graph.node)
+    nodes = [node for node in graph.graph.node if not node.name.startswith("finder_")]
     convolutions = [index for index, node in enumerate(nodes) if node.op_type == "Conv"]
-    is_transformer = len(convolutions) <= 2  # the patch embedding, and perhaps the head's
+    is_transformer = sum(nodes[index].name.startswith("backbone_") for index in convolutions) <= 2 and any(
+        node.name.startswith("attn_") for node in nodes
+    )  # its one convolution embeds the patches, of each view
     _round_weights(graph, [] if is_transformer else [nodes[index] for index in convolutions[:-1]], photos)
     end = convolutions[-1] if len(convolutions) > 1 else len(nodes)
     feeds = _feeds(photos)
@@ -39,7 +41,11 @@ def quantize(graph: Any, photos: list[np.ndarray]) -> Any:
             options = {"weight_type": quantization.QuantType.QInt8, "per_channel": True, "reduce_range": True}
             backbone = nodes[convolutions[0] : end]
             if is_transformer:  # whose activations have outliers that no fixed range suits
-                products = [node.name for node in backbone if node.op_type == "MatMul"]
+                products = [
+                    node.name
+                    for node in nodes
+                    if node.op_type == "MatMul" and node.name.startswith(("attn_", "backbone_"))
+                ]
                 quantization.quantize_dynamic(exact, quantized, ["MatMul"], nodes_to_quantize=products, **options)
             else:
                 options |= {"nodes_to_quantize": [node.name for node in backbone]}

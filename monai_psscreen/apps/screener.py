@@ -14,6 +14,7 @@ from PIL import Image
 from monai_psscreen._threads import map_in_threads
 from monai_psscreen.data.dataset import default_batch_size
 from monai_psscreen.data.folder_dataset import PhotoResult, collate_readable, examine
+from monai_psscreen.data.labels.patients import eyes_from_dicom
 from monai_psscreen.engines import PhotoInferer
 from monai_psscreen.engines.runtimes import screening_network
 from monai_psscreen.errors import InputError, did_you_mean, first_few
@@ -74,7 +75,9 @@ class Screener:
         """
         predictions = self._screen(photos, boxes, _BOX_OPTIONS, options)[0]
         columns = predictions.columns
-        kinds = {name: "Int64" if name in self._model.tasks else "float64" for name in list(columns)[3:]}
+        kinds = {
+            name: "Int64" if name in self._model.tasks else "float64" for name in list(columns)[3:] if name != "eye"
+        }
         table = pd.DataFrame(columns).astype(kinds)
         table.attrs["summary"] = predictions.summary(None)
         return table
@@ -137,7 +140,8 @@ class Screener:
         results = []
         while batch := list(islice(examined, default_batch_size(self._device))):
             results += [replace(result, attention=None, mask=None) for result in self._score(batch)]
-        predictions = Predictions(results, self._model, decisions)
+        files = [result.name for result in results if (folder / result.name).is_file()]
+        predictions = Predictions(results, self._model, decisions, eyes=eyes_from_dicom(folder, files))
         if len(results) >= MIN_PHOTOS:  # a program that screens one by one would be told each time
             predictions.trust.log()
         return predictions, settings

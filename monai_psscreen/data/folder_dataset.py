@@ -15,7 +15,7 @@ from monai_psscreen.data.dataset import ThreadedDataset
 from monai_psscreen.store import StoredModel
 from monai_psscreen.transforms.preparation import BoxChoice, prepare_photo
 from monai_psscreen.transforms.quality import doubt
-from monai_psscreen.transforms.reading import PhotoError, PhotoSource
+from monai_psscreen.transforms.reading import PhotoError, PhotoSource, noted_doubts
 
 __all__ = ["FolderDataset"]
 
@@ -70,10 +70,11 @@ def examine(
     """Prepare a photo as the model was trained, and judge whether its scores can be trusted."""
     box = boxes.get(name) if boxes else None
     try:
-        photo = prepare_photo(source, size=model.image_size, crop=model.crop, box=box)
+        with noted_doubts() as doubts:
+            photo = prepare_photo(source, size=model.image_size, crop=model.crop, box=box)
     except PhotoError as error:
         return PhotoResult(name=name, status=UNREADABLE, message=str(error)), None
-    message = doubt(photo, whole_eye=model.info.family == "psscreen" and box is None)
+    message = doubts[0] if doubts else doubt(photo, whole_eye=model.info.family == "psscreen" and box is None)
     if boxes and not box:
         message = message or "no box, so the whole photo was scored"
     return PhotoResult(name=name, message=message, geometry=photo.geometry), photo.pixels

@@ -4,6 +4,7 @@ import logging
 import pickle
 from typing import Any
 
+import numpy as np
 import torch
 from ignite.engine import Engine, Events
 
@@ -12,6 +13,7 @@ from monai_psscreen._files import atomic
 from monai_psscreen.errors import InputError
 from monai_psscreen.handlers.reference import add_reference
 from monai_psscreen.metrics.calibration import fit_decisions
+from monai_psscreen.metrics.site_thresholds import fit_across_sites
 from monai_psscreen.model_info import CalibrationInfo
 from monai_psscreen.store import ModelInfo, StoredModel, serialize
 from monai_psscreen.workflows import RunRecord
@@ -103,11 +105,15 @@ class CheckpointHandler:
         logger.info("Kept the model of epoch %d.", engine.state.epoch)
 
     def _calibrated(self, info: ModelInfo) -> ModelInfo:
-        """As ``psscreen calibrate`` would leave it."""
-        state: Any = self._validator.state
-        if not self._record.data.collection.split("valid"):
+        """With thresholds that are fitted on the validation photos."""
+        state, data = self._validator.state, self._record.data
+        if not data.collection.split("valid"):
             return info
-        decisions, _ = fit_decisions(state.logits, state.scores, self._record.data.tasks, info, sensitivity=None)
+        if self._settings.fit_thresholds == "sites":
+            sites = np.array([data.collection.sites[dataset] for dataset in state.scores.datasets])
+            decisions = fit_across_sites(state.logits, state.scores, data.tasks, info, sites)
+        else:
+            decisions, _ = fit_decisions(state.logits, state.scores, data.tasks, info, sensitivity=None)
         datasets = list(state.scores.by_dataset())
         return info.with_decisions(
             decisions, CalibrationInfo(split="valid", datasets=datasets, photos=len(state.logits))

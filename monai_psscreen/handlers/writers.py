@@ -151,7 +151,9 @@ class ScreeningWriter:
             raise InputError(
                 f"{folder} has no rows for {first_few(lost)}. All ranks must write to the same shared folder."
             )
-        predictions = Predictions([results[name] for name in job.names], job.model, job.decisions, masks=job.masks)
+        predictions = Predictions(
+            [results[name] for name in job.names], job.model, job.decisions, masks=job.masks, eyes=job.eyes
+        )
         predictions.trust.log()
         staging, notes, referrals = job.journal.staging, [], None
         for name in (PATIENTS, REPORT):  # of an interrupted run with other settings

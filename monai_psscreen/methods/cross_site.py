@@ -33,7 +33,7 @@ class CrossSitePSScreen(RobustPSScreen):
         dataset: the training photos, as :meth:`TrainingData.views` lists them.
         quotas: the sampler's, which decide how common a class looks.
         site_offsets: false leaves them out.
-        consistency_weight: of the squared distance between the streams' logits. A disc task gets twice this.
+        consistency_weight: of the squared distance between the streams' logits. A disc task gets ten times this.
         options: see :class:`RobustPSScreen`.
     """
 
@@ -47,7 +47,7 @@ class CrossSitePSScreen(RobustPSScreen):
         dataset: PhotoDataset,
         quotas: Mapping[str, int] | None = None,
         site_offsets: bool = True,
-        consistency_weight: float = 0.5,
+        consistency_weight: float = 0.2,
         **options: Any,
     ) -> None:
         super().__init__(network, **options)
@@ -56,7 +56,7 @@ class CrossSitePSScreen(RobustPSScreen):
         self._two_streams = bool(own.consistency_weight or any(self._weights))
         strengths = torch.zeros(self._tasks.num_outputs)
         for name, task in self._tasks.items():  # ordered grades move together, so one of them stands for all
-            strengths[self._tasks.outputs(name).start + 2 * task.graded] = 2 if task.view == "disc" else 1
+            strengths[self._tasks.outputs(name).start + 2 * task.graded] = 10 if task.view == "disc" else 1
         self.register_buffer("strengths", strengths / len(self._tasks), persistent=False)
 
         plain = [position for position, item in enumerate(dataset.data) if not item.get("view")]

@@ -17,6 +17,8 @@ MIN_CASES = 5
 # With this many of the rarer class, the new photos and the stored threshold count the same.
 _STORED_CASES = 10
 _NUDGE = 1e-6
+# A standard of quality may fail half of all photos. Only the worst call for a retake.
+GOOD_PHOTOS_PASSED = 0.99
 
 
 def fit_decisions(
@@ -38,7 +40,7 @@ def fit_decisions(
         The new decisions, and the names of what was fitted.
     """
 
-    def cut(values: np.ndarray, binary: TaskScores, stored: float) -> float:
+    def cut(values: np.ndarray, binary: TaskScores, stored: float, sensitivity: float | None) -> float:
         truth = binary.possible[binary.exact, 1]
         own, rarer = fit_cut(values[binary.exact], truth, sensitivity=sensitivity), min(truth.sum(), (~truth).sum())
         return own if sensitivity or not shrink else (rarer * own + _STORED_CASES * stored) / (rarer + _STORED_CASES)
@@ -54,13 +56,21 @@ def fit_decisions(
                 task, own[labelled.known], labelled.possible[labelled.known], prior
             )
             odds = log_odds(decisions.probabilities(task, own), grade)
-            decisions.set_threshold(task, grade, cut(odds, labelled.from_grade(grade), logit(stored)))
+            decisions.set_threshold(
+                task,
+                grade,
+                cut(
+                    odds, labelled.from_grade(grade), logit(stored), GOOD_PHOTOS_PASSED if task.quality else sensitivity
+                ),
+            )
             fitted.append(name)
 
     scores = scores.rescored(logits, tasks, decisions)
     patients = referral_scores(scores, tasks, decisions)
     if _has_enough(patients):
-        decisions.referral_margin = cut(patient_margins(scores, tasks, decisions), patients, current.referral_margin)
+        decisions.referral_margin = cut(
+            patient_margins(scores, tasks, decisions), patients, current.referral_margin, sensitivity
+        )
         fitted.append(REFERRAL)
     return decisions, fitted
 

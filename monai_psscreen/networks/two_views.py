@@ -76,7 +76,9 @@ class TwoViewNet(RobustNet):
         read = self._read(maps)
         outputs = {
             "logits": read["branches"].mean(0),
-            "attention": self._laid_out(read["attention"], read.get("disc_attention"), maps.get("place")),
+            "attention": self._laid_out(
+                read["attention"], read.get("disc_attention"), maps.get("place"), self.from_disc
+            ),
             "features": maps["whole"].mean((2, 3)),
         }
         if "place" in maps:
@@ -95,9 +97,12 @@ class TwoViewNet(RobustNet):
 
     def on_photo(self, maps: Tensor, image: Tensor) -> Tensor:
         if not self.disc:
-            return self._laid_out(maps, None, None)
+            return self._laid_out(maps, None, None, self.from_disc)
         rows = self.whole_rows - 1 if self.whole_rows else maps.shape[2] // 2
-        return self._laid_out(maps[:, :, :rows], maps[:, :, rows:], self._heads()[0].view(image)[1])
+        whole, disc = maps[:, :, :rows], maps[:, :, rows:]
+        return self._laid_out(
+            whole, disc, self._heads()[0].view(image)[1], disc.abs().sum((2, 3)) > whole.abs().sum((2, 3))
+        )
 
     def _heads(self) -> list[Any]:
         return list(self.disc)
@@ -110,7 +115,7 @@ class TwoViewNet(RobustNet):
         maps = {"whole": whole, "whole_token": token}
         for head in self.disc:
             view, place = (image[:, :, rows + 1 : -1], image[:, :3, -1, 0]) if cached else head.view(image)
-            disc, token = self.backbone.forward_with_token(view, perturb)
+            disc, token = self.backbone.forward_with_token(view, False)
             maps.update({"disc": disc, "disc_token": token, "place": place})
         return maps
 
@@ -126,7 +131,7 @@ class TwoViewNet(RobustNet):
         read.update({"per_output": features, "branches": self._logits(scores)})
         return read
 
-    def _laid_out(self, whole: Tensor, disc: Tensor | None, place: Tensor | None) -> Tensor:
+    def _laid_out(self, whole: Tensor, disc: Tensor | None, place: Tensor | None, from_disc: Tensor) -> Tensor:
         """Each output's map from its own view, on a grid of the photo."""
         if self.whole_rows > 0:
             padded = F.pad(whole.squeeze(-1), [1, 0])  # the corners take the zero in front
@@ -135,7 +140,7 @@ class TwoViewNet(RobustNet):
             if disc is not None and place is not None:
                 square = disc.squeeze(-1).unflatten(2, self.disc_grid) if self.whole_rows > 0 else disc
                 laid = head.view.on_photo(square.float(), place, list(whole.shape[2:]))
-                whole = torch.where(self.from_disc[:, None, None], laid, whole.float())
+                whole = torch.where(from_disc[..., None, None], laid, whole.float())
         return whole
 
 

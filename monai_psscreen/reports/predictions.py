@@ -11,14 +11,17 @@ import numpy as np
 from monai_psscreen._spreadsheet import as_path
 from monai_psscreen.data.folder_dataset import OK, PhotoResult
 from monai_psscreen.decisions import Decisions
+from monai_psscreen.networks.disc_finder import UNSURE_BELOW
 from monai_psscreen.store import StoredModel
 from monai_psscreen.structures import CUP_TO_DISC, has_cup_and_disc
 from monai_psscreen.tasks import NORMAL, Task
 from monai_psscreen.workflows.trust import judge
 
 REFER, NO_REFERRAL, RETAKE = "refer", "no referral", "retake"
-# A rare or severe disease looks unusual too. So this warning cannot clear a patient, but lets a finding refer.
 OUTLYING = "unlike both the training photos and the others here"
+POOR_QUALITY, NO_DISC = "too poor to be read with confidence", "the optic disc was not found, so it was not judged"
+# Disease causes these too, as cataract does. So they cannot clear a patient, but let a finding refer.
+_MAY_BE_DISEASE = (OUTLYING, POOR_QUALITY, NO_DISC)
 MISSING = "missing from the folder"
 
 
@@ -41,6 +44,7 @@ class Predictions:
 
     Args:
         masks: the path of each file's mask, if masks were written.
+        eyes: which eye each file shows, where its header says.
     """
 
     def __init__(
@@ -50,12 +54,13 @@ class Predictions:
         decisions: Decisions,
         *,
         masks: Mapping[str, str] | None = None,
+        eyes: Mapping[str, str] | None = None,
     ) -> None:
         self.results = results
         self.tasks = tasks = model.tasks
         self.decisions = decisions
         self._measured = [CUP_TO_DISC] if has_cup_and_disc(model.structures) else []
-        self._masks = masks
+        self._masks, self._eyes = masks, eyes or {}
         blank = np.zeros(tasks.num_outputs, np.float32)
         logits = np.array([blank if result.logits is None else result.logits for result in results])
         logits = logits.reshape(-1, tasks.num_outputs)
@@ -69,6 +74,11 @@ class Predictions:
         described = [result for result in results if result.sketch]
         sketches = np.array([result.sketch for result in described]) if described else None
         self.trust = judge(model, decisions, {name: each[scored] for name, each in self.classes.items()}, sketches)
+        for index in scored:
+            if any(task.quality and not self.classes[name][index] for name, task in tasks.items()):
+                results[index].warn(POOR_QUALITY)
+            if results[index].measurements.get("disc_confidence", 1) < UNSURE_BELOW:  # type: ignore[operator]
+                results[index].warn(NO_DISC)
         if model.info.reference and sketches is not None:
             for result in compress(described, model.info.reference.outliers(sketches)):
                 result.warn(OUTLYING)
@@ -108,6 +118,8 @@ class Predictions:
             scores[name] = [result.measurements.get(name) for result in results]
         if self._masks:
             scores["mask"] = [self._masks[result.name] for result in results]
+        if self._eyes:
+            scores["eye"] = [self._eyes.get(result.name) for result in results]
         return {
             "image": [as_path(result.name) for result in results],
             "status": [result.status for result in results],
@@ -142,10 +154,11 @@ class Predictions:
                     continue
                 row, warning = rows[name], self.results[rows[name]].message
                 found = ", ".join(self.finding(self.tasks[task], row) for task in self.past_cut_off(row))
+                photo = as_path(name) + (f" ({self._eyes[name]})" if name in self._eyes else "")
                 if self.refers(row):
-                    findings.append(f"{as_path(name)}: {found}" + (f" ({warning})" if warning else ""))
+                    findings.append(f"{photo}: {found}" + (f" ({warning})" if warning else ""))
                 elif warning:
-                    doubts.append(f"{as_path(name)}: {warning}" + (f", may show {found}" if found else ""))
+                    doubts.append(f"{photo}: {warning}" + (f", may show {found}" if found else ""))
             decision = REFER if findings else RETAKE if doubts else NO_REFERRAL
             referrals.append(Referral(patient, decision, "; ".join(findings + doubts), len(names)))
         return referrals
@@ -158,4 +171,4 @@ class Predictions:
 
     def refers(self, index: int) -> bool:
         """Whether a photo shows such a task, and is good enough to refer its patient."""
-        return self.results[index].message in ("", OUTLYING) and bool(self.past_cut_off(index))
+        return self.results[index].message in ("", *_MAY_BE_DISEASE) and bool(self.past_cut_off(index))

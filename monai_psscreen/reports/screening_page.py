@@ -13,7 +13,6 @@ from monai_psscreen.reports.cut_offs import Disease, chances, cut_offs, describe
 from monai_psscreen.reports.pages import write_report
 from monai_psscreen.reports.pictures import MAX_LARGE, Pictures
 from monai_psscreen.reports.predictions import MISSING, NO_REFERRAL, REFER, RETAKE, Predictions
-from monai_psscreen.tasks import NORMAL
 from monai_psscreen.workflows.screening import ScreeningJob
 
 _NO_PATIENT = "no patient"
@@ -63,7 +62,7 @@ class _Worklist:
         self._job, self._predictions = job, predictions
         self._rows = {result.name: row for row, result in enumerate(predictions.results)}
         tasks, decisions = predictions.tasks, predictions.decisions
-        self.diseases = [each for each in describe_diseases(tasks, decisions) if each.name != NORMAL or each.refers]
+        self.diseases = [each for each in describe_diseases(tasks, decisions) if tasks[each.name].refers or each.refers]
         shown = [(tasks[each.name], predictions.probabilities[each.name]) for each in self.diseases]
         # From the figures as predictions.csv holds them, so that the two round alike.
         self._chances = np.column_stack([chances(task, decisions, rows.round(6)) for task, rows in shown])

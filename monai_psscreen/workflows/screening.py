@@ -12,7 +12,12 @@ from monai_psscreen._results import EARLIER
 from monai_psscreen._text import fold
 from monai_psscreen.data.folder_dataset import OK, file_stamp
 from monai_psscreen.data.labels.folders import PhotoIndex, is_photo, walk, without_suffix
-from monai_psscreen.data.labels.patients import patients_from_dicom, patients_from_names, patients_from_table
+from monai_psscreen.data.labels.patients import (
+    eyes_from_dicom,
+    patients_from_dicom,
+    patients_from_names,
+    patients_from_table,
+)
 from monai_psscreen.data.labels.sidecars import boxes_from_folder, boxes_from_table
 from monai_psscreen.data.labels.tables import read_table
 from monai_psscreen.decisions import Decisions
@@ -40,6 +45,7 @@ class ScreeningJob:
         names: every file that gets a row, as a path within the folder.
         masks: the path of each file's mask within the output folder, for a model that segments.
         patients: each file's patient, if patients were given.
+        eyes: which eye each file shows, where a DICOM header says.
         journal: the rows so far.
     """
 
@@ -50,6 +56,7 @@ class ScreeningJob:
     boxes: Boxes
     masks: dict[str, str]
     patients: dict[str, str] | None
+    eyes: dict[str, str]
     journal: Journal
 
     def remaining(self) -> list[str]:
@@ -105,6 +112,7 @@ def open_screening(settings: InferenceSettings, chosen: Sequence[str] = ()) -> S
         boxes=boxes,
         masks=_name_masks(names, settings.output_dir) if model.structures else {},
         patients=patients,
+        eyes=eyes_from_dicom(settings.dataset_dir, names),
         journal=Journal(settings.output_dir, hashlib.sha256(ascii(facts).encode()).hexdigest()[:12]),
     )
 
@@ -143,7 +151,7 @@ def find_boxes(settings: InferenceSettings, names: Sequence[str]) -> Boxes:
             logger.warning("--boxes disc reads the folder of that name. Rename it to have the optic disc found.")
         else:
             return dict.fromkeys(names, DISC)
-    photos = _photos(settings.dataset_dir, names)
+    photos = PhotoIndex.of_files(settings.dataset_dir, names)
     if settings.boxes.is_dir():
         return boxes_from_folder(photos.names, settings.boxes, settings.box_class)
     image, columns = settings.image_column[0], settings.box_columns
@@ -159,7 +167,7 @@ def find_patients(settings: InferenceSettings, names: Sequence[str]) -> dict[str
     if not settings.patient_table:
         return (patients_from_dicom(settings.dataset_dir, names) if settings.patient_from_dicom else None) or None
     return patients_from_table(
-        _photos(settings.dataset_dir, names),
+        PhotoIndex.of_files(settings.dataset_dir, names),
         settings.patient_table,
         images=settings.image_column,
         patient=settings.patient_column,
@@ -176,10 +184,6 @@ def photos_without_patient(settings: InferenceSettings, names: Sequence[str], pa
     message = f"{len(strays)} photo(s) belong to no patient, and are not in {PATIENTS}: {first_few(strays)}."
     logger.warning("%s", message)
     return [message]
-
-
-def _photos(folder: Path, names: Sequence[str]) -> PhotoIndex:
-    return PhotoIndex(folder, [name for name in names if is_photo(folder / name)])
 
 
 def _name_masks(names: Sequence[str], output_dir: Path) -> dict[str, str]:

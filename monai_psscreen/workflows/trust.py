@@ -10,7 +10,6 @@ import numpy as np
 from monai_psscreen.decisions import Decisions
 from monai_psscreen.metrics.shift import SiteShift, fires_too_often, site_shift
 from monai_psscreen.store import StoredModel
-from monai_psscreen.tasks import NORMAL
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +51,7 @@ def judge(
     expected = model.info.expected_rates()
     warnings = [] if shift.differs is False else [shift.message]
     for name, rate in rates.items():
-        if name != NORMAL and name in expected and fires_too_often(rate, expected[name], photos):
+        if model.tasks[name].refers and name in expected and fires_too_often(rate, expected[name], photos):
             warnings.append(
                 f"{model.tasks[name].display_name} is flagged in {rate:.0%} of these photos, where the model expects "
                 f"{expected[name]:.0%}. Unless it is that common here, these are false alarms."

@@ -152,10 +152,10 @@ def test_a_missing_datasets_file(tmp_path):
 
 
 def test_a_redefined_task_keeps_its_view(read):
-    top = "tasks: {glaucoma: {title: Glaukom}, amd: {view: disc}, drusen: {referable: false}}"
+    top = "tasks: {glaucoma: {title: Glaukom}, amd: {view: disc}, drusen: {quality: true}}"
     tasks = read("image,G\na,1", top=top).tasks
     assert [name for name, task in tasks.items() if task.view == "disc"] == ["glaucoma", "amd"]
-    assert [name for name, task in tasks.items() if not task.referable] == ["drusen"]
+    assert [name for name, task in tasks.items() if task.quality] == ["drusen"]
 
 
 def test_boxes_around_the_disc_need_no_file(read):

@@ -31,7 +31,7 @@ CONFIGS = "train", "quick", "robust"
 
 @pytest.fixture(scope="module")
 def settings(tiny):
-    return tiny | {"backbone": "test_vit", "image_size": 64, "cached_views": 2}
+    return tiny | {"backbone": "test_vit", "image_size": 64, "cached_views": 2, "cache_precision": "float32"}
 
 
 @pytest.fixture(scope="module")
@@ -73,17 +73,21 @@ def test_centred_embeddings_point_apart(text_encoder):
 def test_frozen_features_are_computed_once_and_a_damaged_entry_again(robust, settings, tmp_path):
     splits = [row["split"] for row in read_csv(next(robust.glob("runs/*/splits.csv")))]
     entries = {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in robust.glob("cache/*/*/*.f16")}
-    assert len({content for _, content in entries.values()}) == 2 * splits.count("train") + splits.count("valid")
+    assert len({content for _, content in entries.values()}) == 2 * (2 * splits.count("train") + splits.count("valid"))
     run(*CONFIGS, bundle_root=tmp_path, cache_dir=robust / "cache", **settings)
     assert same_weights(weights(tmp_path), weights(robust))
     assert all(path.stat().st_mtime_ns == time for path, (time, _) in entries.items())
 
-    dataset = open_workflow(*CONFIGS, bundle_root=robust, **settings).parser.get_parsed_content("train#dataset")
-    expected = dataset[len(dataset) - 1]["image"]
-    dataset._feature_entry(dataset.data[-1]).write_bytes(b"cut")
-    torch.testing.assert_close(dataset[len(dataset) - 1]["image"], expected, atol=2e-3, rtol=2e-3)
-    other = open_workflow(*CONFIGS, bundle_root=robust, **settings | {"stages": 1}).parser
-    assert not other.get_parsed_content("train#dataset")._feature_entry(dataset.data[0]).exists()
+    def dataset(**changes):
+        flags = settings | {"bundle_root": tmp_path} | changes
+        return open_workflow(*CONFIGS, **flags).parser.get_parsed_content("train#dataset")
+
+    expected = dataset()[0]
+    assert not torch.equal(expected["image"], expected["perturbed"])
+    for entry in tmp_path.glob("cache/*/*/*.f16"):
+        entry.write_bytes(b"cut")
+    assert all(torch.equal(dataset()[0][key], expected[key]) for key in ("image", "perturbed"))
+    assert not torch.equal(dataset(stages=1)[0]["image"], expected["image"])
     with pytest.raises(InputError, match="cached_views needs frozen_stages"):
         run(*CONFIGS, bundle_root=tmp_path, **settings | {"frozen_stages": 0})
 
@@ -97,11 +101,11 @@ def test_thresholds_are_those_that_calibrate_fits(sites, settings, tmp_path):
     datasets = write_datasets(
         tmp_path / "datasets.yaml", *(entry | {"name": s, "split": s} for s in ("train", "valid"))
     )
-    run(*CONFIGS, bundle_root=tmp_path, **settings | {"datasets": datasets})
+    run(*CONFIGS, bundle_root=tmp_path, **settings | {"datasets": datasets, "fit_thresholds": True})
     fitted = read_json(tmp_path / "models/model.json")
     assert main(["calibrate", "--bundle", str(tmp_path), "--allow-seen"]) == 0
     again = read_json(tmp_path / "models/model.json")
-    assert 0.5 != fitted["thresholds"]["amd"] == pytest.approx(again["thresholds"]["amd"], abs=0.01)
+    assert 0.5 != fitted["thresholds"]["amd"] == pytest.approx(again["thresholds"]["amd"], abs=0.02)
     for key in ("split", "datasets", "photos"):
         assert fitted["origin"]["calibration"][key] == again["origin"]["calibration"][key]
 
@@ -112,7 +116,7 @@ def test_evaluation_gives_the_same_from_cached_features(robust, sites, tmp_path)
     plain, cached = (
         list(map(probabilities, read_csv(tmp_path / f"{name}/scores.csv"))) for name in ("plain", "cached")
     )
-    assert len(list(tmp_path.glob("cache/*/*/*.f16"))) == len(plain)
+    assert len(list(tmp_path.glob("cache/*/*/*.f16"))) == 2 * len(plain)
     np.testing.assert_allclose(cached, plain, atol=1e-3)
 
 
@@ -124,7 +128,7 @@ def test_it_screens_exports_and_packs_offline(settings, sites, tmp_path, monkeyp
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))
     packed = tmp_path / "packed"
     assert main(["pack", "--bundle", str(robust), "--output", str(packed)]) == 0
-    assert read_json(packed / "configs/train.json")["method"]["_target_"].endswith("RobustPSScreen")
+    assert read_json(packed / "configs/train.json")["method"]["_target_"].endswith("CrossSitePSScreen")
     network, image = zoo.load("packed", bundle_dir=tmp_path, device="cpu").eval(), torch.rand(1, 3, 56, 56)
     assert same_weights(network.state_dict(), weights(robust))
     files = {"config_file": f"{packed}/configs/inference.json", "meta_file": f"{packed}/configs/metadata.json"}

@@ -7,10 +7,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from monai_psscreen._files import bundle_template
+from monai_psscreen._yaml import read_yaml
 from monai_psscreen.apps.study.runs import Run, earlier_folder
 from monai_psscreen.data import Collection, read_datasets
 from monai_psscreen.errors import InputError, explain, first_few
@@ -80,8 +80,8 @@ class Study(_Recipe):
 
 def read_study(path: Path) -> Study:
     try:
-        return Study.model_validate(yaml.safe_load(path.read_bytes()))
-    except (OSError, yaml.YAMLError) as error:
+        return Study.model_validate(read_yaml(path))
+    except OSError as error:
         raise InputError(f"Cannot read the study file {path}: {error}") from error
     except ValidationError as error:
         raise InputError(f"{path}: {first_few(explain(error), separator='; ')}") from error

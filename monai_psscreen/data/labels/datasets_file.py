@@ -72,13 +72,15 @@ class TaskSpec(_Section):
     absent_when_normal: bool | None = None
     title: str = ""
     view: Literal["whole", "disc"] | None = None
-    referable: bool = True
+    quality: bool = False
 
     def build(self, name: str) -> Task:
         default = DEFAULT_TASKS.get(name)
         per_grade = [tuple(phrases) for phrases in self.descriptions if isinstance(phrases, list)]
         grades = self.grades or len(per_grade) or (default.num_classes if default else 2)
         outputs = 1 if grades == 2 else grades
+        if self.quality and outputs > 1:
+            raise ValueError(f"tasks.{name}: a task about quality is binary, with 1 for a good photo")
         if per_grade:
             if len(per_grade) != outputs or not all(per_grade):
                 raise ValueError(f"tasks.{name}: give one list of descriptions, or one for each of 3 or more grades")
@@ -98,7 +100,7 @@ class TaskSpec(_Section):
             absent_when_normal=absent,
             title=self.title,
             view=self.view or (default.view if default else "whole"),
-            referable=self.referable,
+            quality=self.quality,
         )
 
 
