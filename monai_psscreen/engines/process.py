@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 from monai import bundle
 from monai.bundle import ConfigWorkflow
+from monai.fl.client import MonaiAlgo
 
 from monai_psscreen._distributed import is_main
 from monai_psscreen.errors import InputError
@@ -19,6 +20,7 @@ from monai_psscreen.settings import resolve_device
 from monai_psscreen.store import StoredModel
 from monai_psscreen.workflows.command_line import given_configs, on_command_line, show_cause, take_as_typed, typed_flags
 from monai_psscreen.workflows.config import calling, frames, texts
+from monai_psscreen.workflows.monai_algo import fit_to_algo
 from monai_psscreen.workflows.overrides import check_overrides
 
 __all__ = ["finalize", "initialize"]
@@ -35,6 +37,8 @@ def initialize(device: str = "auto", *, distributed: bool = False) -> None:
     if on_command_line():
         sys.excepthook = show_cause
     if workflow := calling(ConfigWorkflow):
+        if algo := calling(MonaiAlgo):
+            fit_to_algo(workflow, algo)
         _check_config(workflow)
     if distributed and "RANK" not in os.environ:
         raise InputError("Start this with torchrun, as in: torchrun --nproc_per_node 2 -m monai.bundle run ...")
