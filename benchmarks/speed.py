@@ -1,12 +1,15 @@
-"""Photos per second against the plain baseline, with ResNet-101 at 512 px, on CUDA if there is one.
+"""Photos per second against the plain baseline, on CUDA if there is one.
 
-    python benchmarks/speed.py [prepare] [screen] [train] [--photos FOLDER_OF_CAMERA_ORIGINALS]
+    python benchmarks/speed.py [prepare] [robust] [cache] [screen] [train] [--photos FOLDER_OF_CAMERA_ORIGINALS]
+
+robust screens with the recommended network, and cache computes its frozen features. screen and train use the paper's.
 
 Each contender lives in its own process, so that none profits from another's allocator settings. They take turns;
 the first rounds warm up and are not counted.
 """
 
 import argparse
+import json
 import logging
 import multiprocessing
 import os
@@ -33,16 +36,18 @@ from PIL import Image
 from monai_psscreen import store
 from monai_psscreen.apps.export import export
 from monai_psscreen.apps.init import bundle_template
+from monai_psscreen.data import FrozenFeatureDataset
 from monai_psscreen.data.synthetic import Camera, draw_findings, draw_fundus
-from monai_psscreen.networks import PSScreenNet
+from monai_psscreen.networks import PSScreenNet, TwoViewNet
+from monai_psscreen.networks.precision import fastest_precision
 from monai_psscreen.tasks import DEFAULT_TASKS
 from monai_psscreen.transforms import prepare_photo
 
 ON_GPU = torch.cuda.is_available()
-DEVICE = "cuda" if ON_GPU else "cpu"
 # The paper's batch of 16 needs more memory than many CPU machines have.
-TRAINING_BATCH, STEPS, FOLDER_SIZE = (16, 50, 4000) if ON_GPU else (4, 1, 24)
-LOADING = {"device": DEVICE, "workers": min(os.cpu_count() or 1, 12) if ON_GPU else 0}
+TRAINING_BATCH, STEPS, FOLDER_SIZE = (16, 50, 4000) if ON_GPU else (4, 1, 60)
+WORKERS = min(os.cpu_count() or 1, 12) if ON_GPU else 0
+WORK = "prepare", "robust", "cache", "screen", "train"
 
 
 @dataclass
@@ -84,26 +89,33 @@ def prepare_with(prepare: Callable[..., object], folder: Path, turns: Turns) -> 
         turns.finished(20)
 
 
-def screen_plainly(folder: Path, turns: Turns) -> None:
+def screen_plainly(load: Callable[[Path], Any], folder: Path, turns: Turns) -> None:
+    photos = baseline.Photos(photos_in(folder), augment=False, size=store.StoredModel(folder).image_size[0])
     while True:
-        baseline.screen(
-            photos_in(folder),
-            folder / "models/model.pt",
-            folder / "plain.txt",
-            batch_size=64 if ON_GPU else 4,
-            **LOADING,
-        )
+        baseline.screen(load(folder), photos, folder / "plain.txt", batch_size=64 if ON_GPU else 4, workers=WORKERS)
         turns.finished(FOLDER_SIZE)
 
 
-def screen_with(runtime: str, folder: Path, turns: Turns) -> None:
+def screen_with(folder: Path, turns: Turns, *, report: bool = False, **settings: str) -> None:
     while True:
-        workflow("inference.json", folder, runtime=runtime).run()
+        workflow("inference.json", folder, report=report, **settings).run()
+        turns.finished(FOLDER_SIZE)
+
+
+def fill_cache(precision: str, folder: Path, turns: Turns) -> None:
+    model = store.StoredModel(folder)
+    items = [{"image": path, "fingerprint": f"{index:032x}", "index": index} for index, path in enumerate(photos_in(folder))]
+    while True:
+        network = model.load_network()
+        network.backbone.freeze("all")
+        with tempfile.TemporaryDirectory() as cache:
+            options = {"size": model.image_size, "cache_dir": cache, "device": baseline.DEVICE}
+            FrozenFeatureDataset(items, network=network, precision=precision, **options).fill_cache()
         turns.finished(FOLDER_SIZE)
 
 
 def train_plainly(folder: Path, turns: Turns) -> None:
-    for step, _ in enumerate(baseline.training_steps(photos_in(folder), batch_size=TRAINING_BATCH, **LOADING), 1):
+    for step, _ in enumerate(baseline.training_steps(photos_in(folder), batch_size=TRAINING_BATCH, workers=WORKERS), 1):
         if step % STEPS == 0:
             turns.finished(STEPS * TRAINING_BATCH)
 
@@ -170,7 +182,7 @@ def race(
     for name in contenders:
         rates, waits = zip(*(results[name] for results in rounds[warm_up:]), strict=True)
         ratios = [results[name][0] / results["baseline"][0] for results in rounds[warm_up:]]
-        line = f"  {name:<10}{statistics.median(rates):8.2f} photos/s  {statistics.median(ratios):.2f}x"
+        line = f"  {name:<20}{statistics.median(rates):8.2f} photos/s  {statistics.median(ratios):.2f}x"
         line += f" ({min(ratios):.2f} to {max(ratios):.2f})"
         print(line if waits[0] is None else f"{line}, {statistics.median(waits):.1%} waiting for input", flush=True)
 
@@ -192,6 +204,17 @@ def set_up(folder: Path, photos: Path | None) -> None:
     (folder / "photos").mkdir()
     for index, path in enumerate(islice(cycle(originals), FOLDER_SIZE)):
         (folder / "photos" / f"{index % 2}_{index % 5}_{index}{path.suffix}").symlink_to(path.resolve())
+
+
+def store_robust_network(folder: Path) -> None:
+    recipe = json.loads((bundle_template() / "configs/robust.json").read_bytes())
+    arguments = {key: recipe[key] for key in ("backbone", "normalize", "stages", "head_width", "head_pool")}
+    size = 2 * (recipe["image_size"],)
+    network = TwoViewNet(pretrained=True, image_size=size, **arguments, **TwoViewNet.output_arguments(DEFAULT_TASKS))
+    store.StoredModel(folder).save(network, store.describe(network, DEFAULT_TASKS, image_size=size))
+
+
+def store_papers_network(folder: Path) -> None:
     network = PSScreenNet()
     for name, weight in network.named_parameters():
         if name.endswith("bn3.weight"):  # timm starts these at zero, which would leave int8 nothing to do
@@ -199,9 +222,24 @@ def set_up(folder: Path, photos: Path | None) -> None:
     store.StoredModel(folder).save(network, store.describe(network, DEFAULT_TASKS, image_size=(512, 512)))
 
 
+def screeners(folder: Path) -> dict[str, Callable[[Path, Turns], None]]:
+    contenders = {
+        "baseline": partial(screen_plainly, baseline.plain_network),
+        "torch": screen_with,
+        "torch, with report": partial(screen_with, report=True),
+    }
+    if ON_GPU:
+        return contenders
+    export(bundle=folder, photos=folder / "photos")
+    if fastest_precision(torch.device("cpu")) == "bfloat16":
+        contenders["bfloat16"] = partial(screen_with, precision="bfloat16")
+    contenders["bare ONNX session"] = partial(screen_plainly, baseline.bare_session)
+    return contenders | {runtime: partial(screen_with, runtime=runtime) for runtime in ("onnx", "onnx-int8")}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("work", nargs="*", default=["prepare", "screen", "train"], help="prepare, screen or train")
+    parser.add_argument("work", nargs="*", default=WORK, help=", ".join(WORK))
     parser.add_argument("--photos", type=Path, help="default: drawn photos of 3504 x 2336")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--text-encoder", default="sentence-transformers/all-MiniLM-L6-v2")
@@ -225,17 +263,16 @@ def main() -> None:
                 folder,
                 3 * options.repeats,
             )
-        if "screen" in options.work:
-            if not ON_GPU:
-                export(bundle=folder, photos=folder / "photos")
-            runtimes = ["torch"] if ON_GPU else ["torch", "onnx", "onnx-int8"]
-            contenders = {"baseline": screen_plainly} | {runtime: partial(screen_with, runtime) for runtime in runtimes}
-            race(
-                f"Screening {FOLDER_SIZE} photos, with loading the model and the report",
-                contenders,
-                folder,
-                options.repeats,
-            )
+        for work, store_network in (("robust", store_robust_network), ("screen", store_papers_network)):
+            if work in options.work:
+                store_network(folder)
+                title = f"{work}: screening {FOLDER_SIZE} photos, with loading the model"
+                race(title, screeners(folder), folder, options.repeats)
+        if "cache" in options.work:
+            store_robust_network(folder)
+            contenders = {"baseline": partial(screen_plainly, baseline.plain_network)}
+            contenders |= {precision: partial(fill_cache, precision) for precision in ("float32", "auto")}
+            race(f"Caching the features of {FOLDER_SIZE} photos", contenders, folder, options.repeats)
         if "train" in options.work:
             contenders = {"baseline": train_plainly, "package": partial(train, options.text_encoder)}
             # The heap takes a few steps to reach its size, and the compiler one.
