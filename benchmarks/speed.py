@@ -104,7 +104,9 @@ def screen_with(folder: Path, turns: Turns, *, report: bool = False, **settings:
 
 def fill_cache(precision: str, folder: Path, turns: Turns) -> None:
     model = store.StoredModel(folder)
-    items = [{"image": path, "fingerprint": f"{index:032x}", "index": index} for index, path in enumerate(photos_in(folder))]
+    items = [
+        {"image": path, "fingerprint": f"{index:032x}", "index": index} for index, path in enumerate(photos_in(folder))
+    ]
     while True:
         network = model.load_network()
         network.backbone.freeze("all")

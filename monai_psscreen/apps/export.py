@@ -93,6 +93,7 @@ def _to_onnx(network: Any, size: tuple[int, int]) -> Any:
             dynamo=True,
             verbose=False,
         )
+    program.optimize()  # the first pass leaves the transposes of weights that two views share, and int8 needs them gone
     graph = program.model_proto
     for node in graph.graph.node:
         scope = "".join(entry.value for entry in node.metadata_props if entry.key == "namespace")

@@ -121,5 +121,6 @@ def _site_offsets(task: Task, codes: np.ndarray, sites: np.ndarray, weights: np.
         )
         return offsets
     for site in labelling:
-        offsets[sites == site] = log_odds(sites == site) - log_odds(known)
+        own = np.asarray(sites == site)
+        offsets[own] = log_odds(own) - log_odds(known)
     return offsets

@@ -50,21 +50,19 @@ class TwoViewNet(RobustNet):
         self.register_buffer("layout", layout, persistent=False)
         self.register_buffer("from_disc", torch.isin(torch.arange(self.num_outputs), torch.tensor(disc_outputs)), False)
         self.view = WholeView(size)
-        self.disc = nn.ModuleList([_DiscHead(self, DiscView(disc_size))] if disc_outputs else [])
+        self.disc: Any = nn.ModuleList([_DiscHead(self, DiscView(disc_size))] if disc_outputs else [])
 
     @classmethod
     def output_arguments(cls, tasks: Tasks) -> dict[str, Any]:
         return {"task_outputs": tasks.task_outputs, "disc_outputs": tasks.disc_outputs}
 
     def output_weights(self) -> list[nn.Parameter]:
-        own = [
-            weight for head in self._heads() for part in (head.classifier, head.whole) for weight in part.parameters()
-        ]
-        return [*super().output_weights(), *own, *(head.when_unsure for head in self._heads())]
+        own = [weight for head in self.disc for part in (head.classifier, head.whole) for weight in part.parameters()]
+        return [*super().output_weights(), *own, *(head.when_unsure for head in self.disc)]
 
     def frozen_views(self) -> list[nn.Module]:
         """Each view with the backbone's frozen part. The network takes their outputs, joined along the height."""
-        views = [self.view, *(head.view for head in self._heads())]
+        views = [self.view, *(head.view for head in self.disc)]
         return [FrozenView(view, self.backbone.frozen()) for view in views]
 
     def forward_branches(self, image: Tensor, perturb: bool = False) -> tuple[Tensor, Tensor]:
@@ -101,11 +99,8 @@ class TwoViewNet(RobustNet):
         rows = self.whole_rows - 1 if self.whole_rows else maps.shape[2] // 2
         whole, disc = maps[:, :, :rows], maps[:, :, rows:]
         return self._laid_out(
-            whole, disc, self._heads()[0].view(image)[1], disc.abs().sum((2, 3)) > whole.abs().sum((2, 3))
+            whole, disc, self.disc[0].view(image)[1], disc.abs().sum((2, 3)) > whole.abs().sum((2, 3))
         )
-
-    def _heads(self) -> list[Any]:
-        return list(self.disc)
 
     def _maps(self, image: Tensor, perturb: bool) -> dict[str, Tensor]:
         """Each view's last map and class token, from photos or from the output of ``frozen_views``."""

@@ -42,8 +42,10 @@ def robust(tmp_path_factory, settings):
 
 
 def test_it_learns(spots, tmp_path):
-    run(*CONFIGS, bundle_root=tmp_path, **spots | DINOV2 | {"frozen_stages": "all"})
-    assert least_auc(tmp_path, spots["datasets"]) > 0.95
+    datasets = tmp_path / "datasets.yaml"  # these pictures have no optic disc
+    datasets.write_text(spots["datasets"].read_text() + "tasks: {glaucoma: {view: whole}}")
+    run(*CONFIGS, bundle_root=tmp_path, **spots | DINOV2 | {"frozen_stages": "all", "datasets": datasets})
+    assert least_auc(tmp_path, datasets) > 0.95
 
 
 def test_grades_are_ordered_and_a_normal_eye_has_no_disease():
