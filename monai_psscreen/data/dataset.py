@@ -11,7 +11,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 from monai.data import Dataset
-from torch.utils.data import DataLoader, DistributedSampler, default_collate
+from torch.utils.data import DataLoader, DistributedSampler
 from tqdm import tqdm
 
 from monai_psscreen._distributed import rank, world_size
@@ -191,14 +191,5 @@ def photo_loader(
         if dist.is_initialized() and "sampler" not in options:  # padded, so that no rank is left without a batch
             options["sampler"] = DistributedSampler(dataset, shuffle=False)
         workers = min(workers, math.ceil(len(options.get("sampler") or dataset) / options["batch_size"]))
-    if getattr(dataset, "gives_features", False):
-        options.setdefault("collate_fn", _collate_channels_last)
     options.setdefault("persistent_workers", workers > 0)
     return DataLoader(dataset, num_workers=workers, pin_memory=on_gpu, **options)
-
-
-def _collate_channels_last(items: list[dict[str, Any]]) -> dict[str, Any]:
-    """Features are stored and used that way. Transposing them there and back would take a third of a step."""
-    maps = [key for key, value in items[0].items() if isinstance(value, torch.Tensor) and value.ndim == 3]
-    batch = default_collate([item | {key: item[key].permute(1, 2, 0) for key in maps} for item in items])
-    return batch | {key: batch[key].permute(0, 3, 1, 2) for key in maps}
