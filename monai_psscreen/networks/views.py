@@ -67,10 +67,8 @@ class WholeView(_View):
         lighting = self._lighting(pixels, lit)
         detail = (pixels - lighting) / (lighting.mean(1, keepdim=True) + 0.05) * lit
         contrast = detail[:, 1:2].abs().sum((2, 3), keepdim=True) / (lit.sum((2, 3), keepdim=True) + 1)
-        area = lit.mean((2, 3)) + 1e-3
-        colour, grain = (pixels * lit).mean((2, 3)) / area, detail[:, 1:2].diff(dim=3).abs().mean((2, 3)) / area
-        look = torch.cat([colour, contrast.flatten(1), grain, area], 1)
-        return (self.colour + 0.06 * detail / (contrast + 0.02)).clamp(0, 1) * lit, (look + 0.01).log()
+        place = F.pad(torch.ones_like(contrast).flatten(1), [2, 0])
+        return (self.colour + 0.06 * detail / (contrast + 0.02)).clamp(0, 1) * lit, place
 
     def changed(self, photos: Tensor, randoms: Sequence[np.random.Generator]) -> tuple[Tensor, Tensor]:
         return self(_through_cameras(photos, randoms, hazy=False).flip(3))

@@ -15,6 +15,7 @@ def write_model_card(
     folder: Path, info: ModelInfo, evaluations: list[dict[str, Any]], *, name: str, authors: str | None
 ) -> None:
     datasets = [entry for origin in info.origin.lineage() for entry in origin.datasets.items()]
+    licence = next(filter(None, (origin.weights_licence for origin in info.origin.lineage())), None)
     write_page(
         folder / "README.md",
         "model_card.md",
@@ -22,6 +23,7 @@ def write_model_card(
         authors=authors,
         model=info,
         datasets=datasets,
+        licence=licence,
         evaluations=evaluations,
         thresholds=describe_thresholds(Tasks(info.tasks), info),
         rows=summary_rows,
@@ -29,6 +31,7 @@ def write_model_card(
     )
     terms = [f"{dataset}: {facts.licence or 'not stated'}" for dataset, facts in datasets]
     lines = ["Licences of the training data, as stated in the datasets file:", "", *(terms or ["Not known."])]
+    lines += ["", f"The weights are, or derive from, weights under {licence}."] if licence else []
     write_text(folder / "data_license.txt", "\n".join(lines) + "\n")
 
 

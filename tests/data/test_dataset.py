@@ -1,13 +1,15 @@
 import os
 
+import numpy as np
 import torch
 from PIL import Image
 
 from monai_psscreen.data import PhotoDataset
+from monai_psscreen.data.cache import write_entry
 from tests.helpers import fundus
 
 
-def test_the_cache_is_used_notices_changes_and_survives_truncation(read, tmp_path):
+def test_the_cache_is_used_notices_changes_and_survives_damage(read, tmp_path):
     def first_photo(size=(32, 32)):
         items = read("image,G\nc,1", "labels: {glaucoma: G}, split: train").items("train")
         return PhotoDataset(items, size=size, cache_dir=tmp_path / "cache")[0]["image"]
@@ -17,10 +19,11 @@ def test_the_cache_is_used_notices_changes_and_survives_truncation(read, tmp_pat
     Image.fromarray(fundus(0)).save(path)
     original = first_photo()
     (entry,) = (tmp_path / "cache").rglob("*.rgb")
-    entry.write_bytes(bytes(entry.stat().st_size))
+    write_entry(entry, np.zeros((32, 32, 3), np.uint8))
     assert not first_photo().any()
-    entry.write_bytes(bytes(100))
-    assert torch.equal(first_photo(), original)
+    for size in (entry.stat().st_size, 100):
+        entry.write_bytes(bytes(size))
+        assert torch.equal(first_photo(), original)
     assert first_photo((48, 40)).shape == (3, 48, 40)
 
     stamp = path.stat()

@@ -35,6 +35,7 @@ def draw_site(folder, colour, ill, *, blur, split=None):
     return paths | {"name": folder.name, "split": "part", "labels": {"glaucoma": "ill", "amd": "ill"}}
 
 
+@pytest.mark.slow
 def test_a_site_with_only_diseased_eyes_does_not_make_a_third_cameras_healthy_eyes_positive(tiny, tmp_path):
     """The third camera is like the second: sharp and pale. Only the first, blurred and red, has healthy eyes."""
     mixed = draw_site(tmp_path / "mixed", (200, 80, 40), [0, 0, 1] * 30, blur=2)
@@ -42,11 +43,16 @@ def test_a_site_with_only_diseased_eyes_does_not_make_a_third_cameras_healthy_ey
     third = [0] * 20 + [1] * 10
     draw_site(tmp_path / "third", (180, 135, 110), third, blur=0.1)
     recipe = {"datasets": write_datasets(tmp_path / "d.yaml", mixed, cases), "image_size": 112, "cached_views": 2}
-    recipe |= {"steps_per_epoch": 60, "batch_size": 12, "learning_rate": 0.004}
-    run("train", "quick", "robust", bundle_root=tmp_path, **tiny | DINOV2 | recipe)
-    table = Screener.from_bundle(tmp_path).predict([tmp_path / f"third/photos/{index}.png" for index in range(30)])
+    recipe |= {"stages": 8, "steps_per_epoch": 60, "batch_size": 12, "learning_rate": 0.004}
+
+    def screened(**changes):
+        run("train", "quick", "robust", bundle_root=tmp_path, **tiny | DINOV2 | recipe | changes)
+        return Screener.from_bundle(tmp_path).predict([tmp_path / f"third/photos/{index}.png" for index in range(30)])
+
+    table = screened()
     for task in ("glaucoma", "amd"):
         assert table[task][:20].mean() <= 0.1 and table[task][20:].mean() >= 0.8, task
+    assert screened(site_offsets=False, consistency_weight=0)["amd"][:20].mean() > 0.1  # the shortcut is there to take
 
 
 def test_a_sites_offset_is_its_prior_and_a_task_that_only_sites_tell_apart_is_named(caplog):
