@@ -115,10 +115,12 @@ def test_one_site_is_no_federation(spots, tmp_path):
 def test_the_simulation_on_flare_learns_both_sites_tasks(spots, tmp_path):
     pytest.importorskip("nvflare", reason="needs the extra flare")
     root = tmp_path / "my bundle"
-    run("train", "federated", bundle_root=root, **spots | {"epochs": 5, "steps_per_epoch": 10})
+    # Averaged batch norms fit the averaged weights only once the learning rate has fallen.
+    run("train", "federated", bundle_root=root, **spots | {"epochs": 5, "steps_per_epoch": 10, "schedule": "cosine"})
     clinics = sorted(root.glob("runs/*/clinics/*"))
     assert [list(StoredModel(each).info.origin.datasets) for each in clinics] == [
         [site, "the other clinics"] for site in "ab"
     ]
     assert all(same_weights(weights(root), weights(each)) for each in clinics)
+    assert StoredModel(clinics[0]).info.origin.datasets["the other clinics"].photos == 36  # a mean over its senders
     assert least_auc(root, spots["datasets"]) > 0.9

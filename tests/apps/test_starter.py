@@ -1,0 +1,109 @@
+"""The trained model that ships with the package."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn.metrics import roc_auc_score
+
+from monai_psscreen import Screener
+from monai_psscreen.apps.starter import backbone_file
+from monai_psscreen.cli import main
+from monai_psscreen.store import StoredModel
+from monai_psscreen.transforms import read_photo
+from tests.helpers import CONFIGS, read_csv, read_json, run, same_weights, screen, weights, write_datasets
+
+DR = "diabetic_retinopathy"
+
+
+@pytest.fixture(scope="module")
+def starter(tmp_path_factory):
+    root = tmp_path_factory.mktemp("starter")
+    assert main(["init", str(root), "--model", "starter"]) == 0
+    return root
+
+
+@pytest.fixture(scope="module")
+def graded(shared):
+    """EyePACS photos, which the starter has not seen, by grade."""
+    folder, by_grade = shared / "data/sites/eyepacs", {}
+    for row in read_csv(folder / "labels.csv"):
+        by_grade.setdefault(int(row[DR]), []).append(folder / "images" / row["image"])
+    return by_grade
+
+
+def test_only_the_head_ships_and_all_its_data_is_open(starter):
+    assert sum(path.stat().st_size for path in (CONFIGS.parent / "starter").iterdir()) < 10e6
+    origin = StoredModel(starter).info.origin
+    assert (
+        origin.weights_licence == "CC BY-SA 4.0" and origin.weights_licence in (starter / "docs/README.md").read_text()
+    )
+    assert {facts.licence for facts in origin.datasets.values()} <= {"CC BY-SA 4.0", "CC BY 4.0", "ODC-By 1.0"}
+
+
+def test_without_a_network_it_says_what_to_fetch_and_takes_only_that_file(starter, tmp_path, capsys):
+    def offline(*arguments):
+        command = [sys.executable, "-m", "monai_psscreen.cli", "init", tmp_path / "new", "--model", "starter"]
+        environment = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
+        return subprocess.run([*command, *arguments], env=environment, capture_output=True, text=True)
+
+    refused = offline()
+    assert refused.returncode == 1 and not (tmp_path / "new").exists()
+    assert "dinov2-small/resolve/main/model.safetensors" in refused.stderr and "--pretrained" in refused.stderr
+
+    (tmp_path / "other.safetensors").write_bytes(b"other weights")
+    assert main(["init", str(tmp_path / "new"), "--model", "starter", f"--pretrained={tmp_path}/other.safetensors"])
+    assert "SHA-256" in capsys.readouterr().err
+
+    done = offline("--pretrained", shutil.copy(backbone_file(None), tmp_path / "backbone.safetensors"))
+    assert done.returncode == 0, done.stderr
+    assert same_weights(weights(tmp_path / "new"), weights(starter))
+
+
+@pytest.mark.slow
+def test_it_screens_camera_originals(shared, starter, tmp_path):
+    rows = screen(starter, shared / "data/photos/full-size", tmp_path, report=True)
+    assert len(rows) == 20 and {row["status"] for row in rows.values()} == {"ok"}
+    assert rows["hrf_01_h.jpg"][DR] == "0" and not rows["hrf_01_h.jpg"]["message"]
+    assert read_json(tmp_path / "summary.json")["site_shift"]["differs"] is not None
+
+
+@pytest.mark.slow
+def test_it_tells_severe_retinopathy_from_none_and_clears_no_eye_in_shadow(starter, graded):
+    screener, healthy, severe = Screener.from_bundle(starter), graded[0][:15], (graded[3] + graded[4])[:15]
+    table = screener.predict(healthy + severe)
+    assert roc_auc_score([1] * 15 + [0] * 15, table[f"{DR}_probability_0"]) > 0.9
+    referable = table[DR] >= 2
+    assert referable[:15].mean() <= 0.2 and referable[15:].mean() > 0.5  # its card says that it misses many here
+    shadowed = [np.array(read_photo(path)) for path in severe[:6]]
+    for pixels in shadowed:
+        pixels[: int(0.65 * len(pixels))] //= 12
+    assert all(screener.predict(list(map(Image.fromarray, shadowed)))["message"])
+
+
+@pytest.mark.slow
+def test_it_calibrates_fine_tunes_exports_and_packs(starter, graded, tmp_path):
+    root, photos = shutil.copytree(starter, tmp_path / "own"), tmp_path / "photos"
+    photos.mkdir()
+    for index, path in enumerate(graded[0][:12] + graded[2][:12]):
+        shutil.copy(path, photos / f"{2 * (index >= 12)}_{index}{path.suffix}")
+    assert main(["calibrate", "--bundle", str(root), "--photos", str(photos), "--rate", f"{DR}:0.25"]) == 0
+    assert StoredModel(root).decisions.thresholds[DR] != StoredModel(starter).decisions.thresholds[DR]
+
+    entry = {"name": "own", "images": photos, "from_name": r"(?P<grade>\d)_", "labels": {DR: "grade"}}
+    recipe = {"datasets": write_datasets(root / "datasets.yaml", entry), "epochs": 1, "steps_per_epoch": 2}
+    run("train", "quick", "robust", bundle_root=root, finetune=starter, cached_views=1, **recipe)
+    assert list(StoredModel(root).tasks) == list(StoredModel(starter).tasks)
+    assert not same_weights(weights(root), weights(starter))
+
+    assert main(["export", "--bundle", str(root)]) == 0
+    photo = graded[2][0]
+    tables = [Screener.from_bundle(root, runtime=runtime).predict(photo) for runtime in ("torch", "onnx")]
+    np.testing.assert_allclose(*(table.filter(like="_probability") for table in tables), atol=2e-3)
+
+    assert main(["pack", "--bundle", str(root), "--output", str(tmp_path / "packed")]) == 0
+    assert "CC BY-SA 4.0. `LICENSE` covers only the code" in (tmp_path / "packed/docs/README.md").read_text()
