@@ -9,6 +9,7 @@ import shutil
 
 import pytest
 import torch
+from ignite.engine import Events
 
 from monai_psscreen import Screener
 from monai_psscreen.cli import main
@@ -69,8 +70,10 @@ def recipe(request, brief):
 @pytest.fixture(scope="module")
 def model(recipe, tmp_path_factory, waits):
     root = tmp_path_factory.mktemp("model")
-    waits.clear()
-    run(*recipe[0], bundle_root=root, **recipe[1])
+    workflow = open_workflow(*recipe[0], bundle_root=root, **recipe[1])
+    trainer = workflow.parser.get_parsed_content("train#trainer")
+    trainer.add_event_handler(Events.ITERATION_STARTED(once=1), lambda: waits.clear())  # filling the cache may wait
+    workflow.run()
     assert not [line for line in waits if line.startswith(("losses/", "networks/", "transforms/"))]
     return root
 

@@ -180,8 +180,10 @@ def test_five_grades_and_four_structures_through_the_aca_overlay(tmp_path):
 def test_a_baseline_learns(method, discs, tmp_path):
     recipe = {"datasets": discs.datasets, "backbone": "test_resnet", "frozen_stages": 0, "steps_per_epoch": 15}
     recipe |= {"max_masks": 10, "learning_rate": 0.01, "augmentation": "pepper", "batch_size": 4}
+    if method == "fixmatch":  # its pseudo-masks make larger steps unsteady
+        recipe |= {"steps_per_epoch": 30, "learning_rate": 0.005}
     if method == "cct":  # the published stride and ramp: its narrow decoder is slow to start
-        recipe |= {"steps_per_epoch": 25, "output_stride": 4, "method#epochs": 300}
+        recipe |= {"steps_per_epoch": 40, "output_stride": 4, "method#epochs": 300}
     run(TRAIN, GCNET / "quick", GCNET / "methods" / method, bundle_root=tmp_path, **SMALL | recipe)
     figures = evaluate(tmp_path, tmp_path / "eval", datasets=discs.datasets)["datasets"]["discs"]
     assert min(figures["glaucoma"]["AUC"], figures["glaucoma"]["F"]) > 0.85

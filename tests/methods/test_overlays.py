@@ -25,6 +25,7 @@ from tests.helpers import (
 METHODS = sorted(path.stem for path in (CONFIGS / "methods").iterdir())
 # The probe needs real features. BoostLU first takes unknown labels for negatives, and needs longer to see past them.
 TO_LEARN = {"probe": DINOV2 | {"frozen_stages": "all"}, "boostlu": {"steps_per_epoch": 60}}
+TO_LEARN["caldnr"] = {"steps_per_epoch": 40, "learning_rate": 0.005}  # unsteady at larger steps
 
 
 @pytest.fixture(scope="module")
