@@ -44,7 +44,7 @@ def deep_tiff(pixels, folder, *, name, planar=False, orientation=1, thumbnail=Fa
     values = np.asarray(turned).astype(np.uint16) * 257
     with tifffile.TiffWriter(folder / name, byteorder=options.pop("byteorder", "<")) as file:
         if thumbnail:
-            file.write(values[::8, ::8], photometric="rgb")
+            file.write(values[:: len(values) // 32, :: len(values) // 32], photometric="rgb")
         options |= {"planarconfig": "separate" if planar else "contig", "extratags": [(274, "H", 1, orientation)]}
         file.write(values.transpose(2, 0, 1) if planar else values, photometric="rgb", **options)
     return folder / name

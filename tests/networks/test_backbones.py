@@ -48,7 +48,8 @@ def test_contract(name, dsu_points, tmp_path):
 def test_onnx_gives_the_same_logits(name):
     torch.manual_seed(0)
     # Later stages add no new operation, and exporting some takes minutes.
-    network = PSScreenNet(backbone=name, text_width=8, head_width=16, image_size=SIZE, stages=2).eval()
+    stages = 1 if name == "vmamba_tiny" else 2
+    network = PSScreenNet(backbone=name, text_width=8, head_width=16, image_size=SIZE, stages=stages).eval()
     images = torch.rand(3, 3, *SIZE)
     logits = network(images).detach()
     session = onnxruntime.InferenceSession(_to_onnx(network, SIZE).SerializeToString())

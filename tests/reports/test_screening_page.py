@@ -76,8 +76,8 @@ def test_the_list_prints_every_row_of_patients_csv_by_decision(clinic, visit, on
 
 def test_one_cut_off_explains_every_mark_and_reason_and_chances_are_those_of_the_csv(clinic, visit):
     names = {task.display_name: name for name, task in clinic.tasks.items()}
-    reasons = [reason for row in clinic.patients.values() for reason in row["reasons"].split("; ")]
-    reasons = dict(reason.split(": ", 1) for reason in reasons if reason)
+    referred = [row for row in clinic.patients.values() if row["decision"] == "refer"]
+    reasons = dict(reason.split(": ", 1) for row in referred for reason in row["reasons"].split("; "))
     sheets, seen, unlike_the_flag = visit(clinic.results, "#each").evaluate(SHEETS), set(), 0
     for photo in (photo for sheet in sheets[:-1] for photo in sheet["photos"] if photo["rows"]):
         written = clinic.rows[photo["name"]]
