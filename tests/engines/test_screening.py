@@ -158,6 +158,16 @@ def test_the_screener_takes_boxes_and_refers_as_bundle_inference_does(bundle, ph
         screener.refer(photos)
 
 
+@pytest.mark.parametrize(("source", "named"), [("boxes.csv", "row 3 ('9_left')"), ("boxes", "9_left.txt")])
+def test_a_box_without_a_photo_is_named(source, named, trained, photos, tmp_path, caplog):
+    (tmp_path / "boxes.csv").write_text("image,left,top,right,bottom\n1_left,20,30,220,230\n9_left,0,0,200,200\n")
+    (tmp_path / "boxes").mkdir()
+    for stem in ("1_left", "9_left"):
+        (tmp_path / f"boxes/{stem}.txt").write_text("0 0.5 0.5 0.5 0.5")
+    Screener.from_bundle(trained).predict(photos, boxes=tmp_path / source)
+    assert f"not used: {named}." in caplog.text
+
+
 def test_the_screener_gives_the_table_of_bundle_inference(trained, photos, tmp_path):
     screen(trained, photos, tmp_path / "out")
     screener = Screener.from_bundle(trained)

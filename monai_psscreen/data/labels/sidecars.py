@@ -1,5 +1,6 @@
 """Finding each photo's mask or box: in a file that shares its stem, or in a table."""
 
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -12,6 +13,8 @@ from monai_psscreen.data.labels.folders import PhotoIndex, is_photo, may_be_phot
 from monai_psscreen.data.labels.tables import Table
 from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.transforms.preparation import Region
+
+logger = logging.getLogger(__name__)
 
 
 class Sidecars:
@@ -124,6 +127,7 @@ def boxes_from_folder(photos: Sequence[str], folder: Path, wanted: int | None) -
     files = Sidecars(folder, photos, suffix=".txt")
     if files.strays() == files.names:
         raise InputError(f"boxes: no text file in {folder} has the stem of a photo.")
+    _warn_of_unused(folder, files.strays())
     return {name: read_yolo(path, wanted) for name in photos if (path := files.find(name))}
 
 
@@ -132,15 +136,24 @@ def boxes_from_table(
 ) -> dict[str, Region | None]:
     table.refuse_joined_rows()
     boxes: dict[str, Region | None] = {}
+    unused = []
     for number, cells in table.rows:
         try:
             names, box = index.find(cells[image]), read_corners([cells[column] for column in columns])
             if len(names) > 1:
                 raise InputError(f"{cells[image]!r} matches {first_few(names)}. Write its whole path")
-            if names and boxes.setdefault(names[0], box) != box:
+            if not names:
+                unused.append(f"row {number} ({cells[image]!r})")
+            elif boxes.setdefault(names[0], box) != box:
                 raise InputError(f"{cells[image]!r} has another box in an earlier row. Keep one")
         except InputError as error:
             raise InputError(f"{table.path}, row {number}: {error}.") from error
     if not boxes:
         raise InputError(f"{table.path} names none of the files in {index.folder}. Check the column {image}.")
+    _warn_of_unused(table.path, unused)
     return boxes
+
+
+def _warn_of_unused(source: Path, unused: Sequence[str]) -> None:
+    if unused:
+        logger.warning("%s: boxes that match no photo are not used: %s. Check their names.", source, first_few(unused))
