@@ -105,7 +105,7 @@ class _Options(Validated):
 def _site_offsets(task: Task, codes: np.ndarray, sites: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """For each photo, its site's log prior odds less those of all sites. Zero where a site lacks the task."""
     possible = task.possible(codes)
-    known = ~possible.all(1)
+    known = np.asarray(~possible.all(1))
     shares = possible / possible.sum(1, keepdims=True) * (known * weights)[:, None]  # a coarse grade is shared out
 
     def log_odds(photos: np.ndarray) -> np.ndarray:

@@ -27,7 +27,9 @@ CPU = torch.device("cpu")
 @pytest.mark.skipif(sys.platform != "linux" or not torch.version.cuda, reason="needs PyTorch's CUDA build for Linux")
 def test_every_job_on_a_pretend_gpu(tmp_path):
     cases = Path(__file__).with_name("pretend_gpu_cases.py")
-    line = [sys.executable, "-m", "pytest", "-n0", "-q", "-p", "no:cacheprovider", f"--basetemp={tmp_path}", cases]
+    # The pretence points PyTorch at memory that Python frees first, so an orderly exit would crash.
+    program = "import os, pytest; os._exit(pytest.main())"
+    line = [sys.executable, "-uc", program, "-n0", "-q", "-p", "no:cacheprovider", f"--basetemp={tmp_path}", cases]
     done = subprocess.run(line, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
