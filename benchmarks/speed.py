@@ -228,7 +228,7 @@ def screeners(folder: Path) -> dict[str, Callable[[Path, Turns], None]]:
     contenders = {
         "baseline": partial(screen_plainly, baseline.plain_network),
         "torch": screen_with,
-        "torch, with report": partial(screen_with, report=True),
+        "torch, with report": partial(screen_with, report=True, heatmap="attention"),
     }
     if ON_GPU:
         return contenders

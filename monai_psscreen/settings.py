@@ -245,7 +245,7 @@ class InferenceSettings(ScoringSettings):
     dataset_dir: Location = _in_bundle("photos")
     output_dir: Location = _in_bundle("results")
     resume: bool = True
-    heatmap: Literal["attention", "gradcam"] = "attention"
+    heatmap: Literal["attention", "gradcam"] = "gradcam"
     heatmaps: NonNegativeInt | Literal["all"] = 50
     patient_from_name: re.Pattern[str] | None = None
     patient_table: Location | None = None
