@@ -125,9 +125,10 @@ def _numbers(cells: Sequence[str]) -> list[float]:
 
 def boxes_from_folder(photos: Sequence[str], folder: Path, wanted: int | None) -> dict[str, Region | None]:
     files = Sidecars(folder, photos, suffix=".txt")
-    if files.strays() == files.names:
+    strays = files.strays()
+    if strays == files.names:
         raise InputError(f"boxes: no text file in {folder} has the stem of a photo.")
-    _warn_of_unused(folder, files.strays())
+    _warn_of_unused(folder, strays)
     return {name: read_yolo(path, wanted) for name in photos if (path := files.find(name))}
 
 
