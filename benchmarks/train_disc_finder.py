@@ -15,6 +15,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 import torch
+from muon import Muon
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -264,27 +265,12 @@ def vote_loss(logits: Tensor, votes: Tensor, centres: Tensor) -> Tensor:
     return choice + 15 * (near * (votes - centres).abs().sum(2)).sum(1).mean()
 
 
-def orthogonalise(update: Tensor) -> Tensor:
-    """Muon's Newton-Schulz step (Jordan et al., 2024), which suits a short training without batch norm."""
-    matrix = update.flatten(1) / (update.norm() + 1e-7)
-    for _ in range(5):
-        gram = matrix @ matrix.T
-        matrix = 3.4445 * matrix + (-4.775 * gram + 2.0315 * gram @ gram) @ matrix
-    return matrix.view(update.shape)
-
-
 def train(photos: np.ndarray, *, steps: int, seed: int) -> DiscFinder:
     random = np.random.default_rng(seed)
     torch.manual_seed(seed)
     finder = DiscFinder(pretrained=False)
-    tensors = dict(finder.named_buffers())
-    kernels = {name: torch.zeros_like(kernel) for name, kernel in tensors.items() if kernel.shape[2:] > (1, 1)}
-    for name in kernels:
-        torch.nn.init.kaiming_normal_(tensors[name]).mul_(0.3 if ".conv." in name else 1)
-    tensors["head.bias"][0] = -4
-    for tensor in tensors.values():
-        tensor.requires_grad_()
-    adam = torch.optim.Adam([tensor for name, tensor in tensors.items() if name not in kernels])
+    optimiser = Muon(finder, steps=steps)
+    finder.head.bias.data[0] = -4
 
     sources = [without_border(photo) for photo in photos]
     drawn = [drawn_example(index) for index in range(200)]
@@ -307,18 +293,7 @@ def train(photos: np.ndarray, *, steps: int, seed: int) -> DiscFinder:
         with torch.autocast("cpu", torch.bfloat16):
             logits, votes = finder.votes(contrast)
         loss = vote_loss(logits, votes, centres)
-        gradients = torch.autograd.grad(loss, list(tensors.values()))
-
-        rate = min((step + 1) / 50, 1, 1.3 * (1 - step / steps))
-        with torch.no_grad():
-            for (name, tensor), gradient in zip(tensors.items(), gradients, strict=True):
-                if name in kernels:
-                    momentum = kernels[name].lerp_(gradient, 0.1)
-                    tensor -= 0.02 * rate * (orthogonalise(gradient.lerp(momentum, 0.9)) + 0.03 * tensor)
-                else:
-                    tensor.grad = gradient
-        adam.param_groups[0]["lr"] = 0.004 * rate
-        adam.step()
+        optimiser.step(loss)
         losses.append(loss.item())
         if (step + 1) % 100 == 0:
             print(f"step {step + 1}: loss {np.mean(losses[-100:]):.3f}, {len(known)} photos labelled", flush=True)

@@ -97,7 +97,8 @@ def _to_onnx(network: Any, size: tuple[int, int]) -> Any:
     graph = program.model_proto
     for node in graph.graph.node:
         scope = "".join(entry.value for entry in node.metadata_props if entry.key == "namespace")
-        node.name = next((f"{part}_" for part in ("attn", "backbone", "finder") if f".{part}" in scope), "") + node.name
+        parts = (f"{part}_" for part in ("attn", "backbone", "finder", "meters") if f".{part}" in scope)
+        node.name = next(parts, "") + node.name
         node.ClearField("metadata_props")  # stack traces, with this machine's paths
     return graph
 

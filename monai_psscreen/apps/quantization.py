@@ -20,7 +20,7 @@ def quantize(graph: Any, photos: list[np.ndarray]) -> Any:
     quantization = import_onnx("onnxruntime.quantization")
     graph = copy.deepcopy(graph)
     del graph.graph.value_info[:]  # shapes are inferred again, and would clash where a weight is transposed
-    nodes = [node for node in graph.graph.node if not node.name.startswith("finder_")]
+    nodes = [node for node in graph.graph.node if not node.name.startswith(("finder_", "meters_"))]
     convolutions = [index for index, node in enumerate(nodes) if node.op_type == "Conv"]
     is_transformer = sum(nodes[index].name.startswith("backbone_") for index in convolutions) <= 2 and any(
         node.name.startswith("attn_") for node in nodes

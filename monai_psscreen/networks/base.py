@@ -1,6 +1,6 @@
 """What every screening network offers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -32,6 +32,9 @@ class ScreeningNetwork(nn.Module):
 
     def embed_tasks(self, tasks: Tasks, embed: Embedder) -> None:
         """A network that is guided by text, and was built without any, takes its tasks' embeddings here."""
+
+    def adopt(self, arguments: Mapping[str, Any]) -> None:
+        """Before fine-tuning, gain any part that these constructor arguments ask for and that changes no score yet."""
 
     def with_tasks(self, tasks: Tasks, *, embed: Embedder, pretrained: bool | str | Path = False) -> Self:
         """A copy with outputs for further tasks, which says the same about its own. These come first in ``tasks``.

@@ -4,11 +4,11 @@ The weights are made by ``benchmarks/train_disc_finder.py`` from drawn photos an
 (Abramovich et al., PhysioNet; ODC-By 1.0 according to third parties' notes), with model-labelled disc positions.
 """
 
-from importlib.resources import files
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+from monai_psscreen.networks.fixed_layers import FixedConv, FixedResidual, shipped_weights
 
 __all__ = ["UNSURE_BELOW", "DiscFinder", "disc_view"]
 
@@ -18,8 +18,6 @@ UNSURE_BELOW = 0.5
 class DiscFinder(nn.Module):
     """A small, fixed network in which each of 16 x 16 cells votes for a centre, against one vote for "no disc".
 
-    The weights are buffers: a state dict holds them, but no optimiser or initialiser of an enclosing network sees them.
-
     Args:
         pretrained: false leaves the weights at zero, for training.
     """
@@ -27,21 +25,19 @@ class DiscFinder(nn.Module):
     def __init__(self, *, pretrained: bool = True) -> None:
         super().__init__()
         self.stem = nn.Sequential(
-            _Conv(4, 16, kernel=4, stride=2),
+            FixedConv(4, 16, kernel=4, stride=2),
             nn.ReLU(),
-            _Conv(16, 24, kernel=4, stride=2),
+            FixedConv(16, 24, kernel=4, stride=2),
             nn.ReLU(),
-            _Residual(24, dilation=1),
-            _Conv(24, 32, kernel=4, stride=2),
+            FixedResidual(24, dilation=1),
+            FixedConv(24, 32, kernel=4, stride=2),
             nn.ReLU(),
         )
         # Wide enough to see where the vessels converge, which tells the disc from other bright spots.
-        self.context = nn.Sequential(*(_Residual(32, dilation=dilation) for dilation in (1, 2, 4, 2, 1)))
-        self.head = _Conv(32, 3, kernel=1)
+        self.context = nn.Sequential(*(FixedResidual(32, dilation=dilation) for dilation in (1, 2, 4, 2, 1)))
+        self.head = FixedConv(32, 3, kernel=1)
         if pretrained:
-            with (files("monai_psscreen.networks") / "disc_finder.pt").open("rb") as file:
-                weights = torch.load(file, map_location="cpu", weights_only=True)
-            self.load_state_dict(weights)
+            self.load_state_dict(shipped_weights("disc_finder.pt"))
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
         """Locate the disc.
@@ -62,7 +58,7 @@ class DiscFinder(nn.Module):
     def votes(self, contrast: Tensor) -> tuple[Tensor, Tensor]:
         """Each cell's logit (batch, cells) and the centre that it votes for (batch, cells, 2)."""
         output = self.head(self.context(self.stem(contrast))).float()
-        cells = _grid(output.shape[-1], output.device)
+        cells = pixel_grid(output.shape[-1], output.device)
         return output[:, 0].flatten(1), (cells + 0.1 * output[:, 1:].permute(0, 2, 3, 1)).flatten(1, 2)
 
     def _locate(self, image: Tensor) -> tuple[Tensor, Tensor]:
@@ -91,7 +87,7 @@ def disc_view(image: Tensor, centres: Tensor, *, width: float, size: int) -> Ten
         width: the square's side, as a fraction of the photo's.
         size: the view's side in pixels.
     """
-    grid = centres.float()[:, None, None] + width * _grid(size, image.device)
+    grid = centres.float()[:, None, None] + width * pixel_grid(size, image.device)
     # Half-precision coordinates would be off by up to a pixel.
     return F.grid_sample(image.float(), grid, mode="bilinear", align_corners=False).to(image.dtype)
 
@@ -109,31 +105,7 @@ def local_contrast(image: Tensor) -> Tensor:
     return torch.cat([contrast / (1 + 0.15 * contrast.abs()), eye], 1)
 
 
-def _grid(size: int, device: torch.device) -> Tensor:
+def pixel_grid(size: int, device: torch.device) -> Tensor:
     """The x, y of each pixel's centre (size, size, 2)."""
     steps = (torch.arange(size, dtype=torch.float32, device=device) + 0.5) * (2 / size) - 1
     return torch.stack([steps[None].expand(size, size), steps[:, None].expand(size, size)], 2)
-
-
-class _Conv(nn.Module):
-    weight: Tensor
-    bias: Tensor
-
-    def __init__(self, inputs: int, outputs: int, *, kernel: int, stride: int = 1, dilation: int = 1) -> None:
-        super().__init__()
-        self.stride, self.dilation, self.padding = stride, dilation, dilation * ((kernel - 1) // 2)
-        self.register_buffer("weight", torch.zeros(outputs, inputs, kernel, kernel))
-        self.register_buffer("bias", torch.zeros(outputs))
-
-    def forward(self, features: Tensor) -> Tensor:
-        # An enclosing network may have been cast to another precision.
-        return F.conv2d(features, self.weight.float(), self.bias.float(), self.stride, self.padding, self.dilation)
-
-
-class _Residual(nn.Module):
-    def __init__(self, channels: int, *, dilation: int) -> None:
-        super().__init__()
-        self.conv = _Conv(channels, channels, kernel=3, dilation=dilation)
-
-    def forward(self, features: Tensor) -> Tensor:
-        return F.relu(features + self.conv(features))

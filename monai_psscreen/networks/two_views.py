@@ -1,6 +1,6 @@
 """The robust recipe's network: one backbone on two views of a photo."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,10 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from monai_psscreen.networks.decoupling import ClasswiseLinear, TextGuidedDecoupling
-from monai_psscreen.networks.disc_finder import UNSURE_BELOW
+from monai_psscreen.networks.disc_head import DiscHead
 from monai_psscreen.networks.eye_tokens import list_tokens
-from monai_psscreen.networks.probe import GlobalLinear
 from monai_psscreen.networks.robust import RobustNet
 from monai_psscreen.networks.views import DiscView, WholeView
 from monai_psscreen.tasks import Tasks
@@ -28,13 +26,22 @@ class TwoViewNet(RobustNet):
 
     Args:
         disc_outputs: those that are read from the disc view.
+        cup_ratio: their linear classifier also reads the vertical cup-to-disc ratio, which a fixed network measures.
+            ``forward_outputs`` gives it as ``vertical_cup_to_disc_ratio``.
         options: see :class:`RobustNet`.
     """
 
     from_disc: Tensor
     layout: Tensor
 
-    def __init__(self, *, disc_outputs: Sequence[int] = (), image_size: Sequence[int] = (448, 448), **options: Any):
+    def __init__(
+        self,
+        *,
+        disc_outputs: Sequence[int] = (),
+        cup_ratio: bool = False,
+        image_size: Sequence[int] = (448, 448),
+        **options: Any,
+    ) -> None:
         size = [max(round(0.75 * side), 32) for side in image_size]
         super().__init__(image_size=size, **options)
         self.arguments |= {"disc_outputs": list(disc_outputs), "image_size": list(image_size)}
@@ -50,14 +57,23 @@ class TwoViewNet(RobustNet):
         self.register_buffer("layout", layout, persistent=False)
         self.register_buffer("from_disc", torch.isin(torch.arange(self.num_outputs), torch.tensor(disc_outputs)), False)
         self.view = WholeView(size)
-        self.disc: Any = nn.ModuleList([_DiscHead(self, DiscView(disc_size))] if disc_outputs else [])
+        self.disc: Any = nn.ModuleList([DiscHead(self, DiscView(disc_size))] if disc_outputs else [])
+        self.adopt({"cup_ratio": cup_ratio})
 
     @classmethod
     def output_arguments(cls, tasks: Tasks) -> dict[str, Any]:
         return {"task_outputs": tasks.task_outputs, "disc_outputs": tasks.disc_outputs}
 
+    def adopt(self, arguments: Mapping[str, Any]) -> None:
+        # Recorded only when true, so that a run which began before the option existed still resumes.
+        if arguments.get("cup_ratio") and "cup_ratio" not in self.arguments:
+            self.arguments["cup_ratio"] = True
+            for head in self.disc:
+                head.add_cup_ratio()
+
     def output_weights(self) -> list[nn.Parameter]:
-        own = [weight for head in self.disc for part in (head.classifier, head.whole) for weight in part.parameters()]
+        parts = [part for head in self.disc for part in (head.classifier, head.whole, *head.cup_terms)]
+        own = [weight for part in parts for weight in part.parameters()]
         return [*super().output_weights(), *own, *(head.when_unsure for head in self.disc)]
 
     def frozen_views(self) -> list[nn.Module]:
@@ -79,8 +95,10 @@ class TwoViewNet(RobustNet):
             ),
             "features": maps["whole"].mean((2, 3)),
         }
-        if "place" in maps:
+        for head in self.disc:
             outputs["disc_confidence"] = maps["place"][:, 2]
+            for term in head.cup_terms:
+                outputs[term.measurement] = maps["place"][:, 3]
         return outputs
 
     def cut_at_last_map(self, image: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
@@ -109,7 +127,7 @@ class TwoViewNet(RobustNet):
         whole, token = self.backbone.forward_with_token(image[:, :, :rows] if cached else self.view(image)[0], perturb)
         maps = {"whole": whole, "whole_token": token}
         for head in self.disc:
-            view, place = (image[:, :, rows + 1 : -1], image[:, :3, -1, 0]) if cached else head.view(image)
+            view, place = (image[:, :, rows + 1 : -1], image[:, :4, -1, 0]) if cached else head.view(image)
             disc, token = self.backbone.forward_with_token(view, False)
             maps.update({"disc": disc, "disc_token": token, "place": place})
         return maps
@@ -119,7 +137,7 @@ class TwoViewNet(RobustNet):
         scores = self._scores(features, maps["whole"], maps["whole_token"])
         read = {"attention": attention}
         for head in self.disc:
-            disc_features, disc_attention, disc_scores = head(maps["disc"], maps["disc_token"], maps["place"][:, 2])
+            disc_features, disc_attention, disc_scores = head(maps["disc"], maps["disc_token"], maps["place"])
             features = torch.where(self.from_disc[:, None], disc_features, features)
             scores = torch.where(self.from_disc, disc_scores, scores)
             read["disc_attention"] = disc_attention
@@ -137,33 +155,6 @@ class TwoViewNet(RobustNet):
                 laid = head.view.on_photo(square.float(), place, list(whole.shape[2:]))
                 whole = torch.where(from_disc[..., None, None], laid, whole.float())
         return whole
-
-
-class _DiscHead(nn.Module):
-    """The two classifiers again, for the disc view."""
-
-    def __init__(self, network: RobustNet, view: DiscView) -> None:
-        super().__init__()
-        (outputs, width), text = network.classifier.weight.shape, network.decoupling.text_embeddings
-        self.view = view
-        self.sure_from = UNSURE_BELOW
-        self.decoupling = TextGuidedDecoupling(
-            in_channels=network.backbone.out_channels,
-            num_outputs=outputs,
-            text_width=text.shape[1],
-            width=width,
-            pool=1,
-        )
-        self.decoupling.set_text(text)
-        self.hidden, self.classifier = nn.Linear(width, width), ClasswiseLinear(outputs, width)
-        self.whole = GlobalLinear(network.backbone.summary_width, outputs)
-        self.when_unsure = nn.Parameter(torch.zeros(outputs))
-
-    def forward(self, feature_map: Tensor, token: Tensor, confidence: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        features, attention = self.decoupling(feature_map)
-        scores = torch.stack([self.classifier(self.hidden(features).tanh()), self.whole(feature_map, token).float()])
-        sure = (2 * confidence[:, None] / self.sure_from - 1).clamp(0, 1)
-        return features, attention, sure * scores + (1 - sure) * self.when_unsure
 
 
 class FrozenView(nn.Module):

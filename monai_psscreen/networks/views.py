@@ -75,31 +75,41 @@ class WholeView(_View):
 
 
 class DiscView(_View):
-    """A square around the optic disc. What lies outside the eye becomes flat colour, so that framing hardly shows."""
+    """A square around the optic disc. What lies outside the eye becomes flat colour, so that framing hardly shows.
+
+    Each of ``meters`` measures something at the disc, and adds that number to the place.
+    """
 
     def __init__(self, size: Sequence[int]) -> None:
         super().__init__(size, smoothing=0.15)
         self.width = 0.25
         self.finder = DiscFinder()
+        self.meters = nn.ModuleList()
 
     def forward(self, photos: Tensor) -> tuple[Tensor, Tensor]:
-        centres, confidence = self.finder(photos)
-        pixels = disc_view(photos.float(), centres, width=self.width, size=max(self.size))
-        return self._even(pixels), torch.cat([centres, confidence[:, None]], 1)
+        place = self._place(photos)
+        return self._even(disc_view(photos.float(), place[:, :2], width=self.width, size=max(self.size))), place
 
     def changed(self, photos: Tensor, randoms: Sequence[np.random.Generator]) -> tuple[Tensor, Tensor]:
-        centres, confidence = self.finder(photos)
+        place = self._place(photos)
         with torch.autocast(photos.device.type, enabled=False):
-            moves = torch.tensor(np.array(list(map(self._draw_move, randoms)))).to(centres)
-            moves[:, :, 2] += centres
+            moves = torch.tensor(np.array(list(map(self._draw_move, randoms)))).to(place)
+            moves[:, :, 2] += place[:, :2]
             grid = F.affine_grid(moves, [len(photos), 3, *self.size], align_corners=False)
             pixels = _through_cameras(F.grid_sample(photos, grid, align_corners=False), randoms, hazy=True)
-        return self._even(pixels), torch.cat([centres, confidence[:, None]], 1)
+        return self._even(pixels), place
 
     def on_photo(self, maps: Tensor, place: Tensor, size: list[int]) -> Tensor:
         """Lay maps of this view on a grid of the whole photo, with zeros around them."""
         laid = disc_view(maps, -place[:, :2] / self.width, width=1 / self.width, size=max(size))
         return F.interpolate(laid, size, mode="bilinear")
+
+    def _place(self, photos: Tensor) -> Tensor:
+        centres, confidence = self.finder(photos)
+        numbers = [centres, confidence[:, None]]
+        for meter in self.meters:
+            numbers.append(meter(photos, centres)[:, None])
+        return torch.cat(numbers, 1)
 
     def _draw_move(self, random: np.random.Generator) -> list[list[float]]:
         angle, flip, (x, y) = random.uniform(-0.3, 0.3), random.choice([-1, 1]), random.normal(0, 0.015, 2)

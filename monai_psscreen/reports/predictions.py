@@ -79,6 +79,8 @@ class Predictions:
                 results[index].warn(POOR_QUALITY)
             if results[index].measurements.get("disc_confidence", 1) < UNSURE_BELOW:  # type: ignore[operator]
                 results[index].warn(NO_DISC)
+                if CUP_TO_DISC in results[index].measurements:
+                    results[index].measurements[CUP_TO_DISC] = None
         if model.info.reference and sketches is not None:
             for result in compress(described, model.info.reference.outliers(sketches)):
                 result.warn(OUTLYING)

@@ -230,6 +230,7 @@ def _from_parent(parent: StoredModel, wanted: Any, data: TrainingData, embed: Em
         )
     network = parent.load_network().train()
     asked = wanted.keywords if unbuilt else getattr(wanted, "arguments", {})
+    network.adopt(asked)
     outputs = {*network.output_arguments(data.tasks), "image_size"}
     own = [
         f"{key} {value}"

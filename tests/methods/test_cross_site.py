@@ -52,6 +52,7 @@ def test_a_site_with_only_diseased_eyes_does_not_make_a_third_cameras_healthy_ey
     table = screened()
     for task in ("glaucoma", "amd"):
         assert table[task][:20].mean() <= 0.1 and table[task][20:].mean() >= 0.8, task
+    assert StoredModel(tmp_path).load_network().disc[0].cup_terms[0].slope[0] > 0
     assert screened(site_offsets=False, consistency_weight=0)["amd"][:20].mean() > 0.1  # the shortcut is there to take
 
 
@@ -100,8 +101,9 @@ def test_the_views_ignore_a_tint_and_cached_features_give_the_same_logits(backbo
     torch.manual_seed(0)
     arguments = TwoViewNet.output_arguments(DEFAULT_TASKS)
     network = TwoViewNet(
-        backbone=backbone, stages=2, image_size=(128, 128), head_width=8, head_pool=1, **arguments
+        backbone=backbone, stages=2, image_size=(128, 128), head_width=8, head_pool=1, cup_ratio=True, **arguments
     ).eval()
+    torch.nn.init.ones_(network.disc[0].cup_terms[0].slope)
     network.backbone.freeze(frozen)
     photo = torch.tensor(prepare_photo(fundus(), size=128).pixels).permute(2, 0, 1)[None] / 255
     cached = torch.cat([view(photo) for view in network.frozen_views()], 2)
@@ -138,6 +140,8 @@ def test_a_disc_tasks_heatmap_lies_on_the_disc_and_a_missing_disc_is_said(tiny, 
         (False, True),
         (True, False),
     ]
+    unmeasured, measured = (row["vertical_cup_to_disc_ratio"] for row in rows.values())
+    assert unmeasured == "" and 0.65 < float(measured) < 0.9  # drawn at 15 to 18 in 21
 
 
 def test_a_box_around_the_disc_needs_no_detector():

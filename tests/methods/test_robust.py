@@ -169,6 +169,17 @@ def test_fine_tuning_adds_a_task_and_keeps_the_others(robust, settings, sites, t
     assert "pathologic_myopia" in StoredModel(tmp_path).tasks
 
 
+def test_fine_tuning_gives_a_model_the_cup_ratio_without_changing_its_scores(settings, tmp_path):
+    brief = settings | {"epochs": 1, "cached_views": 0}
+    run(*CONFIGS, bundle_root=tmp_path / "without", **brief | {"network_def#cup_ratio": False})
+    before, images = StoredModel(tmp_path / "without").load_network(), torch.rand(2, 3, 64, 64)
+    workflow = open_workflow(*CONFIGS, bundle_root=tmp_path / "tuned", finetune=tmp_path / "without", **brief)
+    assert torch.equal(workflow.parser.get_parsed_content("network").eval()(images), before(images))
+    workflow.run()
+    after = StoredModel(tmp_path / "tuned").load_network()
+    assert after.forward_outputs(images).keys() - before.forward_outputs(images) == {"vertical_cup_to_disc_ratio"}
+
+
 @pytest.mark.cuda
 def test_on_a_gpu(spots, tmp_path):
     tuning = {"device": "cuda", "frozen_stages": 1, "backbone_learning_rate": 1e-5, "layer_decay": 0.5}
