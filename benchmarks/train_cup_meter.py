@@ -23,7 +23,7 @@ FRESH = 4  # discs drawn in each step; drawing costs more than photographing an 
 
 def drawing(meter: CupMeter, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Most discs have the size to which the meter zooms; the rest are as it may first see them."""
-    radius = meter.disc_share * np.exp(random.normal(0, 0.07)) if random.random() < 0.7 else random.uniform(0.25, 0.85)
+    radius = meter.disc_share * np.exp(random.normal(0, 0.07)) if random.random() < 0.7 else random.uniform(0.2, 0.9)
     colour, masks = draw_disc(random, radius)
     return colour, cv2.resize(masks, (meter.side // 2,) * 2, interpolation=cv2.INTER_AREA)
 

@@ -48,7 +48,7 @@ class CupMeter(nn.Module):
 
     def _measure(self, photos: Tensor, centres: Tensor) -> Tensor:
         photos, centres = photos.detach().float(), centres.float()
-        widths = torch.full_like(centres[:, :1], 0.3)
+        widths = torch.full_like(centres[:, :1], 0.36)
         for _ in range(2):
             disc = self.outline(self._cut(photos, centres, widths))[:, 0].sigmoid()
             offsets = (disc[..., None] * pixel_grid(self.side // 2, disc.device)).sum((1, 2))

@@ -18,7 +18,7 @@ def radii(height: int, width: int) -> Tensor:
 
 
 class _View(nn.Module):
-    """``forward`` gives the view (batch, 3, height, width) in 0..1, and its place in the photo (batch, 3).
+    """``forward`` gives the view (batch, 3, height, width) in 0..1, and its place in the photo (batch, 3 or more).
 
     A place is the centre's x and y in -1..1, and the confidence that the view shows what it should.
 
