@@ -211,6 +211,7 @@ def set_up(folder: Path, photos: Path | None) -> None:
 def store_robust_network(folder: Path) -> None:
     recipe = json.loads((bundle_template() / "configs/robust.json").read_bytes())
     arguments = {key: recipe[key] for key in ("backbone", "normalize", "stages", "head_width", "head_pool")}
+    arguments["cup_ratio"] = recipe["network_def"]["cup_ratio"]
     size = 2 * (recipe["image_size"],)
     network = TwoViewNet(pretrained=True, image_size=size, **arguments, **TwoViewNet.output_arguments(DEFAULT_TASKS))
     store.StoredModel(folder).save(network, store.describe(network, DEFAULT_TASKS, image_size=size))
