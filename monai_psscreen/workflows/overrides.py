@@ -76,4 +76,5 @@ def _settings_in(config: Mapping[Any, Any]) -> set[str]:
 def _read_directly(config: Mapping[str, Any], used: set[str]) -> set[str]:
     """Settings that a workflow reads itself, or that a part takes without their validation."""
     others = {key: config[key] for key in used - {"settings"}}
-    return {"finetune", "pretrained", "seed"} | {name for text in texts(others) for name in re.findall(r"@(\w+)", text)}
+    taken = {name for text in texts(others) for name in re.findall(r"@(\w+)", text)}
+    return {"finetune", "pretrained", "report", "seed"} | taken

@@ -182,6 +182,7 @@ def test_keys_that_are_used_pass_and_an_idle_setting_is_named(small, tmp_path, c
     (tmp_path / "configs/mine.json").write_text(json.dumps(overlay))
     configs = [tmp_path / "configs" / name for name in ("train", "quick", "methods/multiheads", "mine")]
     open_workflow(*configs, pseudo_label_weight=5, learning_rate=0.1)
+    open_workflow("evaluate", report=False)  # its writer reads that itself
     assert re.findall(r"The setting (\w+) has no effect", caplog.text) == ["learning_rate", "pseudo_label_weight"]
 
 
