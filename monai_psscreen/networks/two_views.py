@@ -12,6 +12,7 @@ from monai_psscreen.networks.disc_head import DiscHead
 from monai_psscreen.networks.eye_tokens import list_tokens
 from monai_psscreen.networks.robust import RobustNet
 from monai_psscreen.networks.views import DiscView, WholeView
+from monai_psscreen.settings import Validated
 from monai_psscreen.tasks import Tasks
 
 __all__ = ["TwoViewNet"]
@@ -65,8 +66,9 @@ class TwoViewNet(RobustNet):
         return {"task_outputs": tasks.task_outputs, "disc_outputs": tasks.disc_outputs}
 
     def adopt(self, arguments: Mapping[str, Any]) -> None:
+        wanted = _Options(cup_ratio=arguments.get("cup_ratio", False))  # a command line gives "false" as text
         # Recorded only when true, so that a run which began before the option existed still resumes.
-        if arguments.get("cup_ratio") and "cup_ratio" not in self.arguments:
+        if wanted.cup_ratio and "cup_ratio" not in self.arguments:
             self.arguments["cup_ratio"] = True
             for head in self.disc:
                 head.add_cup_ratio()
@@ -155,6 +157,10 @@ class TwoViewNet(RobustNet):
                 laid = head.view.on_photo(square.float(), place, list(whole.shape[2:]))
                 whole = torch.where(from_disc[..., None, None], laid, whole.float())
         return whole
+
+
+class _Options(Validated):
+    cup_ratio: bool
 
 
 class FrozenView(nn.Module):

@@ -171,7 +171,7 @@ def test_fine_tuning_adds_a_task_and_keeps_the_others(robust, settings, sites, t
 
 def test_fine_tuning_gives_a_model_the_cup_ratio_without_changing_its_scores(settings, tmp_path):
     brief = settings | {"epochs": 1, "cached_views": 0}
-    run(*CONFIGS, bundle_root=tmp_path / "without", **brief | {"network_def#cup_ratio": False})
+    run(*CONFIGS, bundle_root=tmp_path / "without", **brief | {"network_def#cup_ratio": "false"})  # as typed
     before, images = StoredModel(tmp_path / "without").load_network(), torch.rand(2, 3, 64, 64)
     workflow = open_workflow(*CONFIGS, bundle_root=tmp_path / "tuned", finetune=tmp_path / "without", **brief)
     assert torch.equal(workflow.parser.get_parsed_content("network").eval()(images), before(images))
