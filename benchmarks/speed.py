@@ -45,7 +45,7 @@ from monai_psscreen.transforms import prepare_photo
 
 ON_GPU = torch.cuda.is_available()
 # The paper's batch of 16 needs more memory than many CPU machines have.
-TRAINING_BATCH, STEPS, FOLDER_SIZE = (16, 50, 4000) if ON_GPU else (4, 1, 60)
+TRAINING_BATCH, STEPS, FOLDER_SIZE = (16, 50, 1000) if ON_GPU else (4, 1, 60)
 WORKERS = min(os.cpu_count() or 1, 12) if ON_GPU else 0
 WORK = "prepare", "robust", "cache", "screen", "train"
 
@@ -93,13 +93,13 @@ def screen_plainly(load: Callable[[Path], Any], folder: Path, turns: Turns) -> N
     photos = baseline.Photos(photos_in(folder), augment=False, size=store.StoredModel(folder).image_size[0])
     while True:
         baseline.screen(load(folder), photos, folder / "plain.txt", batch_size=64 if ON_GPU else 4, workers=WORKERS)
-        turns.finished(FOLDER_SIZE)
+        turns.finished(len(photos_in(folder)))
 
 
 def screen_with(folder: Path, turns: Turns, *, report: bool = False, **settings: str) -> None:
     while True:
         workflow("inference.json", folder, report=report, **settings).run()
-        turns.finished(FOLDER_SIZE)
+        turns.finished(len(photos_in(folder)))
 
 
 def fill_cache(precision: str, folder: Path, turns: Turns) -> None:
@@ -113,7 +113,7 @@ def fill_cache(precision: str, folder: Path, turns: Turns) -> None:
         with tempfile.TemporaryDirectory() as cache:
             options = {"size": model.image_size, "cache_dir": cache, "device": baseline.DEVICE}
             FrozenFeatureDataset(items, network=network, precision=precision, **options).fill_cache()
-        turns.finished(FOLDER_SIZE)
+        turns.finished(len(photos_in(folder)))
 
 
 def train_plainly(folder: Path, turns: Turns) -> None:
@@ -197,14 +197,14 @@ def drawn_original(path: Path, seed: int) -> Path:
     return path
 
 
-def set_up(folder: Path, photos: Path | None) -> None:
+def set_up(folder: Path, photos: Path | None, count: int) -> None:
     originals = (
         sorted(photos.iterdir()) if photos else [drawn_original(folder / f"{seed}.jpg", seed) for seed in range(8)]
     )
     jpegs = [path for path in originals if path.suffix.lower() in (".jpg", ".jpeg")]
     shutil.copyfile(max(jpegs, key=lambda path: np.prod(Image.open(path).size)), folder / "largest.jpg")
     (folder / "photos").mkdir()
-    for index, path in enumerate(islice(cycle(originals), FOLDER_SIZE)):
+    for index, path in enumerate(islice(cycle(originals), count)):
         (folder / "photos" / f"{index % 2}_{index % 5}_{index}{path.suffix}").symlink_to(path.resolve())
 
 
@@ -229,7 +229,7 @@ def screeners(folder: Path) -> dict[str, Callable[[Path, Turns], None]]:
     contenders = {
         "baseline": partial(screen_plainly, baseline.plain_network),
         "torch": screen_with,
-        "torch, with report": partial(screen_with, report=True, heatmap="attention"),
+        "torch, with report": partial(screen_with, report=True),
     }
     if ON_GPU:
         return contenders
@@ -244,6 +244,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("work", nargs="*", default=WORK, help=", ".join(WORK))
     parser.add_argument("--photos", type=Path, help="default: drawn photos of 3504 x 2336")
+    parser.add_argument("--count", type=int, default=FOLDER_SIZE, help="photos to screen in a round")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--text-encoder", default="sentence-transformers/all-MiniLM-L6-v2")
     options = parser.parse_args()
@@ -254,7 +255,7 @@ def main() -> None:
     )
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        set_up(folder, options.photos)
+        set_up(folder, options.photos, options.count)
         if "prepare" in options.work:
             contenders = {
                 "baseline": partial(prepare_with, baseline.prepare),
@@ -269,13 +270,13 @@ def main() -> None:
         for work, store_network in (("robust", store_robust_network), ("screen", store_papers_network)):
             if work in options.work:
                 store_network(folder)
-                title = f"{work}: screening {FOLDER_SIZE} photos, with loading the model"
+                title = f"{work}: screening {options.count} photos, with loading the model"
                 race(title, screeners(folder), folder, options.repeats)
         if "cache" in options.work:
             store_robust_network(folder)
             contenders = {"baseline": partial(screen_plainly, baseline.plain_network)}
             contenders |= {precision: partial(fill_cache, precision) for precision in ("float32", "auto")}
-            race(f"Caching the features of {FOLDER_SIZE} photos", contenders, folder, options.repeats)
+            race(f"Caching the features of {options.count} photos", contenders, folder, options.repeats)
         if "train" in options.work:
             contenders = {"baseline": train_plainly, "package": partial(train, options.text_encoder)}
             # The heap takes a few steps to reach its size, and the compiler one.

@@ -1,5 +1,6 @@
 """The content of ``model.json``. It may come from anyone, so it is checked against itself, and is never code."""
 
+import hashlib
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -105,6 +106,12 @@ class ModelInfo(Decisions):
     structures: dict[str, int] = Field(default_factory=dict)
     origin: Origin = Origin()
     reference: Reference | None = None
+
+    @property
+    def id(self) -> str:
+        """Names these weights under this referral policy. Whatever changes either gives another id."""
+        facts = self.model_dump(mode="json", include={"weights_sha256", *Decisions.model_fields}, exclude_defaults=True)
+        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:12]
 
     def contradictions(self) -> Iterator[str]:
         tasks, arguments = Tasks(self.tasks), self.network.arguments

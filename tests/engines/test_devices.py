@@ -1,5 +1,6 @@
 """What goes wrong on GPUs, as far as a CPU can show it."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -23,14 +24,14 @@ CPU = torch.device("cpu")
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("shared")
 @pytest.mark.skipif(sys.platform != "linux" or not torch.version.cuda, reason="needs PyTorch's CUDA build for Linux")
-def test_every_job_on_a_pretend_gpu(tmp_path):
-    cases = Path(__file__).with_name("pretend_gpu_cases.py")
+def test_every_job_on_a_pretend_gpu(shared, tmp_path):
+    cases = Path(__file__).with_name("test_gpu_jobs.py")
     # The pretence points PyTorch at memory that Python frees first, so an orderly exit would crash.
     program = "import os, pytest; os._exit(pytest.main())"
     line = [sys.executable, "-uc", program, "-n0", "-q", "-p", "no:cacheprovider", f"--basetemp={tmp_path}", cases]
-    done = subprocess.run(line, capture_output=True, text=True)
+    pretence = {"PSSCREEN_PRETEND_GPU": str(shared / "tools" / "pretend_gpu.py")}
+    done = subprocess.run(line, capture_output=True, text=True, env=os.environ | pretence)
     assert done.returncode == 0, done.stdout + done.stderr
 
 

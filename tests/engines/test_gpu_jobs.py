@@ -1,11 +1,13 @@
-"""The CUDA code path, on CPU values in tensors that say "cuda". This is no GPU: it has no cuDNN, Triton or NCCL.
+"""Every job on CUDA.
 
-It does apply CUDA's autocast, and raises on mixed devices. It alters its process for good, so test_devices.py
-runs this file in one of its own.
+Without a GPU, test_devices.py runs this file in a process of its own, on CPU values in tensors that say "cuda". That
+pretence has no cuDNN, Triton or NCCL, but it applies CUDA's autocast and raises on mixed devices.
 """
 
+import os
 import runpy
 import shutil
+from collections import Counter
 
 import pytest
 import torch
@@ -28,23 +30,28 @@ from tests.helpers import (
     write_datasets,
 )
 
-pytestmark = pytest.mark.filterwarnings("ignore:.pin_memory")
+PRETEND = "PSSCREEN_PRETEND_GPU" in os.environ
+pytestmark = pytest.mark.filterwarnings("ignore:.pin_memory") if PRETEND else pytest.mark.cuda
 
-ON_GPU = {"device": "cuda", "workers": 0}
+ON_GPU = {"device": "cuda", "workers": 0 if PRETEND else 2}
 BRIEF = ON_GPU | {"compile": False, "epochs": 1, "steps_per_epoch": 2, "image_size": 32, "pretrained": False}
 GCNET_METHODS = [[], *([path.with_suffix("")] for path in sorted((GCNET / "methods").iterdir()))]
 
 
 @pytest.fixture(scope="module", autouse=True)
-def waits(shared, text_encoder):
-    """Counts the product's lines that would wait for the GPU."""
-    with runpy.run_path(str(shared / "tools" / "pretend_gpu.py"))["pretend_gpu"]() as counted:
+def waits(text_encoder):
+    """Counts the product's lines that would wait for the pretend GPU. test_acceleration.py asks a real one."""
+    if not PRETEND:
+        yield Counter()
+        return
+    with runpy.run_path(os.environ["PSSCREEN_PRETEND_GPU"])["pretend_gpu"]() as counted:
         yield counted
 
 
 @pytest.fixture(autouse=True)
 def no_loader_processes(monkeypatch):
-    monkeypatch.setattr("monai_psscreen.data.dataset.cores", lambda: 0)
+    if PRETEND:
+        monkeypatch.setattr("monai_psscreen.data.dataset.cores", lambda: 0)
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +97,8 @@ def test_a_method_trains_and_validates(method, brief, tmp_path):
 
 @pytest.mark.parametrize("overlay", GCNET_METHODS, ids=lambda overlay: overlay[0].name if overlay else "gcnet")
 def test_a_method_with_masks_trains_and_scores_eight_photos_at_a_time(overlay, segmenting, tmp_path, monkeypatch):
-    if overlay and overlay[0].name == "fixmatch":  # torchvision makes tensors on the device, past the pretence
+    # For FixMatch, torchvision makes tensors on the device, which goes past the pretence.
+    if PRETEND and overlay and overlay[0].name == "fixmatch":
         tensor = torch.tensor
         monkeypatch.setattr(torch, "tensor", lambda *data, device="cpu", **more: tensor(*data, **more).to(device))
     workflow = open_workflow(GCNET / "train", *overlay, bundle_root=tmp_path, **segmenting)
