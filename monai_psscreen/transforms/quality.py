@@ -5,6 +5,12 @@ import numpy as np
 
 from monai_psscreen.transforms.preparation import PreparedPhoto
 
+GLARE = "a reflection or a pale patch hides the central retina"
+HAZE = "haze or blur hides the retina"
+NO_LANDMARKS = "neither the optic disc nor the macula was found"
+# Disease can cause these warnings: a scar looks like glare, a cataract like haze, and a detachment hides the disc.
+MAY_BE_DISEASE = (GLARE, HAZE, NO_LANDMARKS)
+
 MIN_EYE_PIXELS = 112
 _SIDE = 64
 _MIN_VISIBLE = 0.65
