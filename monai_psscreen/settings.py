@@ -40,17 +40,45 @@ Schedule = Literal["step", "cosine", "polynomial"]
 
 # These suit a run to the machine, and leave what is learnt alone.
 OF_THE_MACHINE = ("device", "workers", "compile", "activation_checkpointing", "cache_dir")
+# These act only once the weights are trained, so a run may resume with others.
+_AFTER_TRAINING = ("sensitivity", "force")
+
+DEFAULT_SENSITIVITY = 0.9
+OTHER_TASKS = "*"
 
 
-def parse_rule(rule: Any) -> Any:
-    """``glaucoma,diabetic_retinopathy:2`` as a mapping from task to grade."""
-    if isinstance(rule, str | list | tuple):
-        parts = [part.partition(":") for part in (rule.split(",") if isinstance(rule, str) else map(str, rule))]
-        return {name.strip(): grade.strip() or None for name, _, grade in parts}
-    return rule
+def parse_by_task(given: Any) -> Any:
+    """``glaucoma,diabetic_retinopathy:2`` as a mapping from each name to what follows its colon, or to None."""
+    if not isinstance(given, str | list | tuple):
+        return given
+    by_task: dict[str, str | None] = {}
+    for entry in (given if isinstance(given, str) else ",".join(map(str, given))).split(","):
+        name, _, value = (part.strip() for part in entry.partition(":"))
+        if name in by_task:
+            raise ValueError(f"{name} is given twice")
+        by_task[name] = value or None
+    return by_task
 
 
-Rule = Annotated[dict[str, int | None], BeforeValidator(parse_rule)]
+def _parse_targets(given: Any) -> Any:
+    """``0.9,glaucoma:0.8`` as a mapping. A number without a task is for all the others."""
+    entries = parse_by_task(str(given) if isinstance(given, int | float) else given)
+    if not isinstance(entries, dict):
+        return entries
+    targets = {name: value for name, value in entries.items() if value is not None}
+    bare = [name for name, value in entries.items() if value is None]
+    if len(bare) > 1:
+        raise ValueError(f"expected one fraction for all tasks, or a task for each, got {', '.join(bare)}")
+    return {OTHER_TASKS: bare[0] if bare else DEFAULT_SENSITIVITY} | targets
+
+
+def _parse_percent(share: Any) -> Any:
+    return float(share[:-1]) / 100 if isinstance(share, str) and share.endswith("%") else share
+
+
+Share = Annotated[float, Field(gt=0, lt=1), BeforeValidator(_parse_percent)]
+Rule = Annotated[dict[str, int | None], BeforeValidator(parse_by_task)]
+Targets = Annotated[dict[str, Share], BeforeValidator(_parse_targets)]
 
 
 @cache
@@ -125,7 +153,9 @@ class RunSettings(CommonSettings):
     schedule: Schedule = "step"
     loss_variant: Literal["code", "paper"] = "code"
     keep: Literal["mF", "mQWK", "mAUC", "last"] = "mF"
-    fit_thresholds: bool | Literal["sites"] = False
+    fit_thresholds: bool | Literal["sites", "f1"] = True
+    sensitivity: Targets = {OTHER_TASKS: DEFAULT_SENSITIVITY}
+    force: bool = False
     seed: Seed = 0
     compile: bool | Literal["auto"] = "auto"
     cache_dir: Location | None = _in_bundle("cache")
@@ -153,7 +183,8 @@ class RunSettings(CommonSettings):
 
     def recipe(self) -> dict[str, Any]:
         """The settings that decide what is learnt, as JSON."""
-        return self.model_dump(mode="json", exclude={*OF_THE_MACHINE, "bundle_root", "datasets", "precision", "resume"})
+        left_out = {*OF_THE_MACHINE, *_AFTER_TRAINING, "bundle_root", "datasets", "precision", "resume"}
+        return self.model_dump(mode="json", exclude=left_out)
 
 
 class TrainingSettings(RunSettings):
