@@ -46,7 +46,25 @@ class CupMeter(nn.Module):
         fine = self.fine(local_contrast(views))
         return self.head(fine + F.interpolate(self.coarse(fine), scale_factor=2.0, mode="bilinear")).float()
 
+    def trace(self, photos: Tensor, centres: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """What ``forward`` measures, for a reader to check it by.
+
+        Returns:
+            The soft masks of disc and cup (batch, 2, side / 2, side / 2), averaged over the mirror images; their
+            heights (batch, 2), whose ratio ``forward`` gives; and the square of the photo that they cover (batch, 3),
+            as its centre's x and y in -1..1 and its side as a fraction of the photo's.
+        """
+        masks, square = self._segment(photos, centres)
+        plain, down, across, both = masks.chunk(4)
+        mean = (plain + down.flip(2) + across.flip(3) + both.flip(2, 3)) / 4
+        return mean, heights(masks).view(4, -1, 2).mean(0), square
+
     def _measure(self, photos: Tensor, centres: Tensor) -> Tensor:
+        sizes = heights(self._segment(photos, centres)[0]).view(4, -1, 2).mean(0)
+        return (sizes[:, 1] / (sizes[:, 0] + 1e-3)).clamp(0, 1)
+
+    def _segment(self, photos: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
+        """The soft masks of four mirror images, joined along the batch, and the square that they cover."""
         photos, centres = photos.detach().float(), centres.float()
         widths = torch.full_like(centres[:, :1], 0.36)
         for _ in range(2):
@@ -56,8 +74,7 @@ class CupMeter(nn.Module):
             widths = (widths * heights(disc)[:, None] / self.disc_share).clamp(0.12, 0.6)
         views = self._cut(photos, centres, widths)
         mirrored = torch.cat([views, views.flip(2), views.flip(3), views.flip(2, 3)])
-        sizes = heights(self.outline(mirrored).sigmoid()).view(4, -1, 2).mean(0)
-        return (sizes[:, 1] / (sizes[:, 0] + 1e-3)).clamp(0, 1)
+        return self.outline(mirrored).sigmoid(), torch.cat([centres, widths], 1)
 
     def _cut(self, photos: Tensor, centres: Tensor, widths: Tensor) -> Tensor:
         grid = centres[:, None, None] + widths[:, None, None] * pixel_grid(2 * self.side, photos.device)

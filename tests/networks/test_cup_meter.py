@@ -46,3 +46,16 @@ def test_it_keeps_full_precision_and_stays_finite_without_a_disc(meter, eyes):
     torch.testing.assert_close(rounded, meter(*eyes))
     blank = meter(torch.tensor([0.0, 1.0]).view(2, 1, 1, 1).expand(2, 3, 64, 64), torch.tensor([[0, 0], [1, -1]]))
     assert 0 <= blank.min() <= blank.max() <= 1
+
+
+def test_a_trace_holds_the_very_ratio_and_its_masks_are_not_mirrored(meter, eyes):
+    image, centres = eyes
+    _, sizes, _ = meter.trace(image, centres)
+    assert torch.equal(sizes[:, 1] / (sizes[:, 0] + 1e-3), meter(image, centres))
+
+    # A bright spot in one quarter of the disc pulls the cup there.
+    lopsided = image[:1].clone()
+    x, y = ((centres[0] + 1) * 128).round().int().tolist()
+    lopsided[..., y - 11 : y + 2, x - 11 : x + 2] = image[0, :, y, x].view(3, 1, 1)
+    cup = meter.trace(lopsided, centres[:1])[0][0, 1]
+    assert cup[:16, :16].sum() > 1.5 * max(cup[16:, :16].sum(), cup[:16, 16:].sum())
