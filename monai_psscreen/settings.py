@@ -281,7 +281,12 @@ class InferenceSettings(ScoringSettings):
     patient_from_name: re.Pattern[str] | None = None
     patient_table: Location | None = None
     patient_from_dicom: bool = True
+    dicom_visit: Literal["study", "date"] = "study"
+    one_eye: bool = False
     patient_column: str = "patient"
+    visit_column: str | None = "visit"
+    date_column: str | None = "date"
+    eye_column: str | None = "eye"
     image_column: Names = ["image"]
     table_sheet: str | None = None
     table_encoding: str = "utf-8"

@@ -1,5 +1,6 @@
 """Screening from Python."""
 
+import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -14,13 +15,12 @@ from PIL import Image
 from monai_psscreen._threads import map_in_threads
 from monai_psscreen.data.dataset import default_batch_size
 from monai_psscreen.data.folder_dataset import PhotoResult, collate_readable, examine
-from monai_psscreen.data.labels.patients import eyes_from_dicom
 from monai_psscreen.engines import PhotoInferer
 from monai_psscreen.engines.runtimes import screening_network
 from monai_psscreen.errors import InputError, did_you_mean, first_few
 from monai_psscreen.metrics.shift import MIN_PHOTOS
 from monai_psscreen.reports.heatmaps import disease_outputs, on_original, task_maps
-from monai_psscreen.reports.predictions import Predictions, Referral
+from monai_psscreen.reports.predictions import TEXT_COLUMNS, Predictions
 from monai_psscreen.settings import CommonSettings, InferenceSettings
 from monai_psscreen.store import StoredModel
 from monai_psscreen.structures import regions
@@ -30,19 +30,24 @@ from monai_psscreen.workflows.scoring import score_batch
 from monai_psscreen.workflows.screening import (
     Boxes,
     find_boxes,
-    find_patients,
+    find_roster,
     list_files,
-    photos_without_patient,
+    match_copies_across_formats,
     warn_of_misuse,
 )
 
 __all__ = ["Screener"]
 
+logger = logging.getLogger(__name__)
+
 Photos = PhotoSource | Iterable[PhotoSource]
 BoxSource = str | Path | Boxes
 
-_BOX_OPTIONS = {"box_class", "box_columns", "image_column", "table_sheet", "table_encoding"}
-_PATIENT_OPTIONS = _BOX_OPTIONS | {"patient_from_name", "patient_table", "patient_column", "referral"}
+_OPTIONS = {
+    *("box_class", "box_columns", "image_column", "table_sheet", "table_encoding"),
+    *("patient_from_name", "patient_table", "patient_column", "visit_column", "date_column", "eye_column"),
+    *("patient_from_dicom", "dicom_visit", "one_eye", "referral"),
+}
 
 
 class Screener:
@@ -71,15 +76,15 @@ class Screener:
             photos: a folder, a file, an RGB array (height, width, 3) or a Pillow image; or several of these.
                 In ``image``, an array or image is named by its position.
             boxes: ``"disc"``, YOLO files or a table, as for bundle inference; or a :class:`Region` for each name.
-            options: inference's settings for reading them, such as ``box_class``.
+            options: inference's settings for boxes and patients, such as ``box_class``.
         """
-        predictions = self._screen(photos, boxes, _BOX_OPTIONS, options)[0]
+        predictions = self._screen(photos, boxes, options)
         columns = predictions.columns
-        kinds = {
-            name: "Int64" if name in self._model.tasks else "float64" for name in list(columns)[3:] if name != "eye"
-        }
-        table = pd.DataFrame(columns).astype(kinds)
-        table.attrs["summary"] = predictions.summary(None)
+        numbers = [name for name in columns if name not in TEXT_COLUMNS]
+        table = pd.DataFrame(columns).astype(
+            {name: "Int64" if name in self._model.tasks else "float64" for name in numbers}
+        )
+        table.attrs["summary"] = predictions.summary()
         return table
 
     def refer(self, photos: Photos, *, boxes: BoxSource | None = None, **options: Any) -> pd.DataFrame:
@@ -89,13 +94,10 @@ class Screener:
             photos, boxes: as for :meth:`predict`.
             options: ``patient_from_name`` or ``patient_table``, and inference's other settings for patients.
         """
-        predictions, settings = self._screen(photos, boxes, _PATIENT_OPTIONS, options)
-        names = [result.name for result in predictions.results]
-        patients = find_patients(settings, names)
-        if patients is None:
+        predictions = self._screen(photos, boxes, options)
+        if predictions.visits is None:
             raise InputError("Give patient_from_name or patient_table, or DICOM files that have a PatientID.")
-        photos_without_patient(settings, names, patients)
-        return pd.DataFrame(predictions.referrals(patients), columns=Referral._fields)
+        return pd.DataFrame(predictions.visit_columns)
 
     def heatmaps(
         self, photo: PhotoSource, *, method: Literal["attention", "gradcam"] = "attention", box: BoxChoice | None = None
@@ -119,11 +121,9 @@ class Screener:
         classes = self._score_one(photo, box)[0].mask
         return {name: np.isin(classes, members) for name, members in regions(self._model.structures).items()}
 
-    def _screen(
-        self, photos: Photos, boxes: BoxSource | None, allowed: set[str], options: dict[str, Any]
-    ) -> tuple[Predictions, InferenceSettings]:
-        for name in options.keys() - allowed:
-            raise InputError(f"There is no option {name}.{did_you_mean(name, allowed)}")
+    def _screen(self, photos: Photos, boxes: BoxSource | None, options: dict[str, Any]) -> Predictions:
+        for name in options.keys() - _OPTIONS:
+            raise InputError(f"There is no option {name}.{did_you_mean(name, _OPTIONS)}")
         folder = Path(photos) if isinstance(photos, str | Path) and Path(photos).is_dir() else Path()
         settings = InferenceSettings(dataset_dir=folder, boxes=None if isinstance(boxes, Mapping) else boxes, **options)
         decisions = self._model.decisions.with_rule(settings.referral, self._model.tasks)
@@ -140,11 +140,14 @@ class Screener:
         results = []
         while batch := list(islice(examined, default_batch_size(self._device))):
             results += [replace(result, attention=None, mask=None) for result in self._score(batch)]
-        files = [result.name for result in results if (folder / result.name).is_file()]
-        predictions = Predictions(results, self._model, decisions, eyes=eyes_from_dicom(folder, files))
+        roster = find_roster(settings, [result.name for result in results])
+        match_copies_across_formats(results, roster, folder)
+        predictions = Predictions(results, self._model, decisions, roster=roster, one_eye=settings.one_eye)
         if len(results) >= MIN_PHOTOS:  # a program that screens one by one would be told each time
             predictions.trust.log()
-        return predictions, settings
+        for warning in predictions.file_warnings:
+            logger.warning("%s", warning)
+        return predictions
 
     def _score(self, items: Sequence[tuple[PhotoResult, np.ndarray | None]]) -> list[PhotoResult]:
         batch, structures = collate_readable(items), self._model.structures

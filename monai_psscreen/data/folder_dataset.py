@@ -2,6 +2,7 @@
 
 import base64
 import copy
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,11 +16,11 @@ from monai_psscreen.data.dataset import ThreadedDataset
 from monai_psscreen.store import StoredModel
 from monai_psscreen.transforms.preparation import BoxChoice, prepare_photo
 from monai_psscreen.transforms.quality import doubt
-from monai_psscreen.transforms.reading import PhotoError, PhotoSource, noted_doubts
+from monai_psscreen.transforms.reading import PhotoError, PhotoSource, noted_doubts, read_photo
 
 __all__ = ["FolderDataset"]
 
-OK, UNREADABLE = "ok", "unreadable"
+OK, UNREADABLE, NOT_SCREENED = "ok", "unreadable", "not screened"
 _THUMBNAIL_SIDE = 96
 
 
@@ -28,6 +29,8 @@ class PhotoResult:
     """What became of one file. With the status ``ok``, a message is a warning.
 
     Args:
+        fingerprint: equal for copies of one picture.
+        lacks_disc: whether it was to be cropped around the optic disc, which was not found.
         sketch: of the network's features.
         mask: each pixel's structure, at the original's size.
         measurements: numbers by name, each of which is a column of the results. None where it is undefined.
@@ -37,6 +40,8 @@ class PhotoResult:
     status: str = OK
     message: str = ""
     stamp: str = ""
+    fingerprint: str = ""
+    lacks_disc: bool = False
     thumbnail: str = ""
     logits: Any = None
     attention: Any = None
@@ -58,6 +63,11 @@ def file_stamp(path: Path) -> str:
     return f"{status.st_size}/{status.st_mtime_ns}"
 
 
+def fingerprint(pixels: np.ndarray) -> str:
+    # The letter keeps a spreadsheet from reading it as a number.
+    return f"p{hashlib.sha256(pixels.tobytes()).hexdigest()[:15]}"
+
+
 def jpeg_uri(pixels: np.ndarray, *, quality: int = 75) -> str:
     options = [cv2.IMWRITE_JPEG_QUALITY, quality, cv2.IMWRITE_JPEG_OPTIMIZE, 1]
     encoded = cv2.imencode(".jpg", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), options)[1]
@@ -72,12 +82,20 @@ def examine(
     try:
         with noted_doubts() as doubts:
             photo = prepare_photo(source, size=model.image_size, crop=model.crop, box=box)
+            whole = read_photo(source) if box else photo.pixels  # Two boxes on one picture are not two photos.
     except PhotoError as error:
         return PhotoResult(name=name, status=UNREADABLE, message=str(error)), None
     message = doubts[0] if doubts else doubt(photo, whole_eye=model.info.family == "psscreen" and box is None)
     if boxes and not box:
         message = message or "no box, so the whole photo was scored"
-    return PhotoResult(name=name, message=message, geometry=photo.geometry), photo.pixels
+    result = PhotoResult(
+        name=name,
+        message=message,
+        fingerprint=fingerprint(whole),
+        lacks_disc=photo.geometry.unsure,
+        geometry=photo.geometry,
+    )
+    return result, photo.pixels
 
 
 def collate_readable(items: Sequence[tuple[PhotoResult, np.ndarray | None]]) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import logging
 import shutil
-from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,12 +11,11 @@ from ignite.engine import Engine, Events
 from monai_psscreen._distributed import is_main
 from monai_psscreen._files import write_json
 from monai_psscreen._results import publish, sole_writer
-from monai_psscreen._spreadsheet import write_columns, write_csv
-from monai_psscreen.data.folder_dataset import OK
+from monai_psscreen._spreadsheet import write_columns
 from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.metrics.clinical import ClinicalMetrics
 from monai_psscreen.metrics.summary import nest, sample_sizes
-from monai_psscreen.reports.predictions import Predictions, Referral
+from monai_psscreen.reports.predictions import VISIT_COLUMNS, Predictions
 from monai_psscreen.reports.scores_table import SCORES, write_scores
 from monai_psscreen.reports.screening_page import write_screening_page
 from monai_psscreen.transforms.masks import is_predicted_mask
@@ -29,7 +27,7 @@ from monai_psscreen.workflows.screening import (
     REPORT,
     SUMMARY,
     ScreeningJob,
-    photos_without_patient,
+    match_copies_across_formats,
 )
 
 __all__ = ["EvaluationWriter", "ScreeningWriter"]
@@ -103,6 +101,7 @@ class EvaluationWriter:
             "runtime": settings.runtime,
             "prevalence": settings.prevalence,
             "photos_trained_on": evaluation.seen,
+            "model_id": evaluation.model.info.id,
             "weights_sha256": evaluation.model.info.weights_sha256,
             "decisions": evaluation.decisions.model_dump(),
         }
@@ -151,31 +150,37 @@ class ScreeningWriter:
             raise InputError(
                 f"{folder} has no rows for {first_few(lost)}. All ranks must write to the same shared folder."
             )
+        rows = [results[name] for name in job.names]
+        match_copies_across_formats(rows, job.roster, job.settings.dataset_dir)
         predictions = Predictions(
-            [results[name] for name in job.names], job.model, job.decisions, masks=job.masks, eyes=job.eyes
+            rows, job.model, job.decisions, masks=job.masks, roster=job.roster, one_eye=job.settings.one_eye
         )
         predictions.trust.log()
-        staging, notes, referrals = job.journal.staging, [], None
+        for warning in predictions.file_warnings:
+            logger.warning("%s", warning)
+        staging = job.journal.staging
         for name in (PATIENTS, REPORT):  # of an interrupted run with other settings
             (staging / name).unlink(missing_ok=True)
+        for name in job.masks.keys() & job.roster.other_exams.keys():
+            (staging / job.masks[name]).unlink(missing_ok=True)
         write_columns(staging / PREDICTIONS, predictions.columns)
-        if job.patients is not None:
-            referrals = predictions.referrals(job.patients)
-            write_csv(staging / PATIENTS, Referral._fields, referrals)
-            notes = photos_without_patient(job.settings, job.names, job.patients)
-        write_json(staging / SUMMARY, predictions.summary(referrals))
+        if predictions.visits is not None:
+            write_columns(staging / PATIENTS, predictions.visit_columns)
+        summary = predictions.summary()
+        write_json(staging / SUMMARY, summary)
         if job.settings.report:
-            write_screening_page(staging / REPORT, job, predictions, notes)
-        outdated = _ours(folder, {PATIENTS: ",".join(Referral._fields), REPORT: "<title>Screening report"})
+            write_screening_page(staging / REPORT, job, predictions, predictions.file_warnings)
+        # Every release's patients.csv starts with these four columns.
+        outdated = _ours(folder, {PATIENTS: ",".join(VISIT_COLUMNS[:4]), REPORT: "<title>Screening report"})
         outdated += [
             str(path.relative_to(folder)) for path in (folder / MASKS).rglob("*.png") if is_predicted_mask(path)
         ]
         publish(staging, folder, outdated=outdated)
         job.journal.discard()
 
-        tally = Counter((result.status == OK, bool(result.message)) for result in predictions.results)
-        scored = tally[True, False] + tally[True, True]
+        counts = summary["photos"]
+        others = f", of which {counts['not_screened']} are other exams" if counts["not_screened"] else ""
         logger.info(
-            "Scored %d photo(s), %d with a warning; %d file(s) not scored. Wrote the results to %s.",
-            *(scored, tally[True, True], tally[False, True], folder),
+            "Scored %d photo(s), %d with a warning; %d file(s) not scored%s. Wrote the results to %s.",
+            *(counts["scored"], counts["with_warning"], counts["not_scored"], others, folder),
         )

@@ -1,6 +1,7 @@
 """DICOM files. Where a file contradicts itself, its pixel data settles the matter or the file is refused."""
 
 import io
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,23 @@ def read_header(path: Path) -> Any:
     import pydicom
 
     return pydicom.dcmread(path, stop_before_pixels=True, force=True)
+
+
+def read_tags(path: Path, keywords: Sequence[str]) -> dict[str, str]:
+    """The header's values as text, with backslashes between several. One that is absent or cut short is empty."""
+    from pydicom.multival import MultiValue
+
+    header, tags = read_header(path), dict.fromkeys(keywords, "")
+    for keyword in keywords:
+        if keyword not in header:
+            continue
+        # A file that ends within the id P12 must not pass for a file of P1.
+        raw = header.get_item(keyword)
+        if raw.is_raw and raw.value is not None and len(raw.value) < raw.length:
+            continue
+        value = header.get(keyword) or ""
+        tags[keyword] = "\\".join(map(str, value)) if isinstance(value, MultiValue) else str(value).strip()
+    return tags
 
 
 def read_dicom(path: Path) -> Decoded:

@@ -21,8 +21,9 @@ __all__ = ["PhotoError", "read_photo"]
 logger = logging.getLogger(__name__)
 
 NIFTI_SUFFIXES = (".nii", ".nii.gz")
+JPEG_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif")
 PHOTO_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".ppm", ".pgm", ".pnm", ".webp", ".gif"),
+    *(*JPEG_SUFFIXES, ".png", ".tif", ".tiff", ".bmp", ".ppm", ".pgm", ".pnm", ".webp", ".gif"),
     *(".jp2", ".j2k", ".j2c", ".jpf", ".jpx", *DICOM_SUFFIXES, *NIFTI_SUFFIXES),
 )
 

@@ -24,7 +24,7 @@ class Journal:
         staging: where the run's masks and tables wait until all of them are there.
     """
 
-    VERSION = 2
+    VERSION = 3
 
     def __init__(self, folder: Path, signature: str) -> None:
         self._folder = folder

@@ -5,19 +5,17 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from monai_psscreen._results import EARLIER
 from monai_psscreen._text import fold
-from monai_psscreen.data.folder_dataset import OK, file_stamp
+from monai_psscreen.data.folder_dataset import OK, PhotoResult, file_stamp, fingerprint
+from monai_psscreen.data.labels.dicom_ids import read_dicom_ids
 from monai_psscreen.data.labels.folders import PhotoIndex, is_photo, walk, without_suffix
-from monai_psscreen.data.labels.patients import (
-    eyes_from_dicom,
-    patients_from_dicom,
-    patients_from_names,
-    patients_from_table,
-)
+from monai_psscreen.data.labels.patients import DATE, EYE, VISIT, patients_from_names, patients_from_table
+from monai_psscreen.data.labels.roster import Roster, make_roster, patients_from_dicom
 from monai_psscreen.data.labels.sidecars import boxes_from_folder, boxes_from_table
 from monai_psscreen.data.labels.tables import read_table
 from monai_psscreen.decisions import Decisions
@@ -26,6 +24,7 @@ from monai_psscreen.settings import InferenceSettings
 from monai_psscreen.store import StoredModel
 from monai_psscreen.transforms.masks import is_predicted_mask
 from monai_psscreen.transforms.preparation import DISC, BoxChoice
+from monai_psscreen.transforms.reading import JPEG_SUFFIXES, PhotoError, read_photo
 from monai_psscreen.workflows.journal import Journal
 
 logger = logging.getLogger(__name__)
@@ -44,8 +43,7 @@ class ScreeningJob:
         decisions: the model's thresholds, with the referral rule in use.
         names: every file that gets a row, as a path within the folder.
         masks: the path of each file's mask within the output folder, for a model that segments.
-        patients: each file's patient, if patients were given.
-        eyes: which eye each file shows, where a DICOM header says.
+        roster: the files' patients, visits and eyes.
         journal: the rows so far.
     """
 
@@ -55,8 +53,7 @@ class ScreeningJob:
     names: list[str]
     boxes: Boxes
     masks: dict[str, str]
-    patients: dict[str, str] | None
-    eyes: dict[str, str]
+    roster: Roster
     journal: Journal
 
     def remaining(self) -> list[str]:
@@ -92,8 +89,8 @@ def open_screening(settings: InferenceSettings, chosen: Sequence[str] = ()) -> S
     warn_of_misuse(model, boxes)
     if settings.patient_table and settings.patient_table.resolve() == (settings.output_dir / PATIENTS).resolve():
         raise InputError(f"The results would replace {settings.patient_table}. Choose another --output_dir.")
-    patients = find_patients(settings, names)
-    if patients is not None:
+    roster = find_roster(settings, names)
+    if roster.visits:
         rule = decisions.rule(model.tasks)
         logger.info("Referring from: %s.", ", ".join(f"{task} {grade}" for task, grade in rule.items()))
     facts = (
@@ -111,8 +108,7 @@ def open_screening(settings: InferenceSettings, chosen: Sequence[str] = ()) -> S
         names=names,
         boxes=boxes,
         masks=_name_masks(names, settings.output_dir) if model.structures else {},
-        patients=patients,
-        eyes=eyes_from_dicom(settings.dataset_dir, names),
+        roster=roster,
         journal=Journal(settings.output_dir, hashlib.sha256(ascii(facts).encode()).hexdigest()[:12]),
     )
 
@@ -159,31 +155,41 @@ def find_boxes(settings: InferenceSettings, names: Sequence[str]) -> Boxes:
     return boxes_from_table(photos, table, image=image, columns=columns)
 
 
-def find_patients(settings: InferenceSettings, names: Sequence[str]) -> dict[str, str] | None:
+def find_roster(settings: InferenceSettings, names: Sequence[str]) -> Roster:
     if settings.patient_from_name and settings.patient_table:
         raise InputError("Give patient_from_name or patient_table, not both.")
+    headers = read_dicom_ids(settings.dataset_dir, names)
     if settings.patient_from_name:
-        return patients_from_names(names, settings.patient_from_name)
-    if not settings.patient_table:
-        return (patients_from_dicom(settings.dataset_dir, names) if settings.patient_from_dicom else None) or None
-    return patients_from_table(
-        PhotoIndex.of_files(settings.dataset_dir, names),
-        settings.patient_table,
-        images=settings.image_column,
-        patient=settings.patient_column,
-        sheet=settings.table_sheet,
-        encoding=settings.table_encoding,
-    )
+        patients = patients_from_names(names, settings.patient_from_name)
+    elif settings.patient_table:
+        patients = patients_from_table(
+            PhotoIndex.of_files(settings.dataset_dir, names),
+            settings.patient_table,
+            images=settings.image_column,
+            patient=settings.patient_column,
+            details={VISIT: settings.visit_column, DATE: settings.date_column, EYE: settings.eye_column},
+            sheet=settings.table_sheet,
+            encoding=settings.table_encoding,
+        )
+    elif settings.patient_from_dicom:
+        patients = patients_from_dicom(headers, visit=settings.dicom_visit)
+    else:
+        patients = {}
+    return make_roster(names, headers, patients)
 
 
-def photos_without_patient(settings: InferenceSettings, names: Sequence[str], patients: Mapping[str, str]) -> list[str]:
-    """Warn of any, and return the warning."""
-    strays = [name for name in names if name not in patients and is_photo(settings.dataset_dir / name)]
-    if not strays:
-        return []
-    message = f"{len(strays)} photo(s) belong to no patient, and are not in {PATIENTS}: {first_few(strays)}."
-    logger.warning("%s", message)
-    return [message]
+def match_copies_across_formats(results: Sequence[PhotoResult], roster: Roster, folder: Path) -> None:
+    """A large JPEG is decoded at a reduced scale, and so differs from its own pixels in another format.
+
+    The few visits that mix the two get their fingerprints from the whole pixels instead.
+    """
+    scored = {result.name: result for result in results if result.status == OK}
+    for files in roster.visits.values():
+        names = [name for name in files if name in scored]
+        if len({name.lower().endswith(JPEG_SUFFIXES) for name in names}) > 1:
+            for name in names:
+                with suppress(PhotoError):  # The Screener also takes arrays, and a file may have gone since.
+                    scored[name].fingerprint = fingerprint(read_photo(folder / name))
 
 
 def _name_masks(names: Sequence[str], output_dir: Path) -> dict[str, str]:

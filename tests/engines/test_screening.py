@@ -9,6 +9,7 @@ from ignite.engine import Events
 from PIL import Image
 
 from monai_psscreen import InputError, Screener
+from monai_psscreen.store import StoredModel
 from monai_psscreen.transforms import Region
 from tests.helpers import fundus, open_workflow, probabilities, read_csv, read_json, screen
 
@@ -47,10 +48,17 @@ def test_every_file_gets_a_row(trained, photos):
     }
     row = rows["1_left.jpg"]
     assert list(row)[:5] == ["image", "status", "message", "normal", "normal_probability"]
-    assert row["amd"] == str(int(float(row["amd_probability"]) > 0.5))
+    model = StoredModel(trained)
+    threshold = model.decisions.thresholds["amd"]
+    assert row["amd"] == str(int(float(row["amd_probability"]) > threshold))
     grades = [float(row[f"diabetic_retinopathy_probability_{grade}"]) for grade in range(5)]
-    assert (sum(grades), int(row["diabetic_retinopathy"])) == (pytest.approx(1, abs=1e-5), np.argmax(grades))
-    assert not any(list(rows["notes.txt"].values())[3:])
+    assert sum(grades) == pytest.approx(1, abs=1e-5)
+    assert [int(row["diabetic_retinopathy"])] == model.decisions.decide(
+        model.tasks["diabetic_retinopathy"], np.array([grades])
+    )
+    assert not any(list(rows["notes.txt"].values())[3:-1])
+    assert list(row)[-3:] == ["eye", "decision", "model"]
+    assert [rows[name]["decision"] for name in ("3_right.jpg", "day 2/2_right.jpg")] == ["retake"] * 2
     assert {path.name for path in (photos / "results").iterdir() if path.is_file()} == {
         "predictions.csv",
         "summary.json",
@@ -123,7 +131,7 @@ def test_patients_are_referred_by_the_worse_eye_and_never_cleared_unseen(bundle,
     (tmp_path / "table.csv").write_text("Patient;Image\n=A1;1_left\n=a1;1_right\nB;3_left.jpg\nB;3_other.jpg\n")
     assert decisions(patient_from_name=None, patient_table=tmp_path / "table.csv") == {
         "'=A1": ("no referral", ""),
-        "B": ("retake", "3_other.jpg: missing from the folder"),
+        "B": ("retake", "3_other.jpg: missing from the folder; no photo is known to show the right eye"),
     }
     with pytest.raises(InputError, match="no task 'dme'"):
         decisions(referral="dme")
@@ -131,8 +139,8 @@ def test_patients_are_referred_by_the_worse_eye_and_never_cleared_unseen(bundle,
 
 def assert_written(table, path):
     written = pd.read_csv(path, dtype=table.dtypes.to_dict())
-    texts = dict.fromkeys({"message", "reasons"} & set(table), "")
-    pd.testing.assert_frame_equal(table, written.fillna(texts), atol=1e-5)
+    texts = dict.fromkeys(table.select_dtypes(exclude="number"), "")
+    pd.testing.assert_frame_equal(table.fillna(texts), written.fillna(texts), atol=1e-5)
 
 
 def test_the_screener_takes_boxes_and_refers_as_bundle_inference_does(bundle, photos, tmp_path):
@@ -144,7 +152,7 @@ def test_the_screener_takes_boxes_and_refers_as_bundle_inference_does(bundle, ph
     set_thresholds(bundle, amd=within[:2].mean())
     screener, options = Screener.from_bundle(bundle), {"boxes": boxes, "patient_from_name": r"^(\d)_"}
     screen(bundle, photos, tmp_path / "out", **options)
-    assert_written(screener.predict(photos, boxes=boxes), tmp_path / "out/predictions.csv")
+    assert_written(screener.predict(photos, **options), tmp_path / "out/predictions.csv")
     patients = screener.refer(photos, **options)
     assert_written(patients, tmp_path / "out/patients.csv")
     assert patients["decision"][0] == "refer"

@@ -12,7 +12,9 @@ from monai_psscreen import InputError
 from monai_psscreen.data.folder_dataset import UNREADABLE, PhotoResult
 from monai_psscreen.data.labels.folders import PhotoIndex
 from monai_psscreen.data.labels.patients import patients_from_table
-from monai_psscreen.reports.predictions import NO_REFERRAL, REFER, Predictions
+from monai_psscreen.data.labels.roster import make_roster
+from monai_psscreen.metrics.visits import NO_REFERRAL, REFER
+from monai_psscreen.reports.predictions import Predictions
 from monai_psscreen.store import StoredModel
 
 CLEAR, DISEASED, UNNAMED = "clear", "diseased", "unnamed"
@@ -31,7 +33,8 @@ def decide(trained, tmp_path_factory):
             return PhotoResult(name=name, status=UNREADABLE, message="cannot be read")
         classes = dict.fromkeys(model.tasks, 0) | {"glaucoma": int(state == DISEASED)}
         message = "far too dark" if state == "doubtful" else ""
-        return PhotoResult(name=name, logits=20 * model.tasks.encode(classes).astype(np.float32), message=message)
+        logits = 20 * model.tasks.encode(classes).astype(np.float32)
+        return PhotoResult(name=name, logits=logits, message=message, fingerprint=message or name)
 
     def decide(rows, *, separator=",", stray_quotes=()):
         """Each row is a patient and the states of two eyes. The first row of the table is one more, clear, patient."""
@@ -47,8 +50,11 @@ def decide(trained, tmp_path_factory):
             csv.writer(file, delimiter=separator).writerows([["patient", "L", "R", "note"], *lines])
         table.write_bytes(table.read_bytes().replace(b"<quote>", b'"'))
         index = PhotoIndex(folder, [each.name for each in results])
-        patients = patients_from_table(index, table, images=["L", "R"], patient="patient", sheet=None, encoding="utf-8")
-        return Predictions(results, model, model.decisions).referrals(patients)[1:]
+        patients = patients_from_table(
+            index, table, images=["L", "R"], patient="patient", details={}, sheet=None, encoding="utf-8"
+        )
+        roster = make_roster(index.names, {}, patients)
+        return Predictions(results, model, model.decisions, roster=roster).visits[1:]
 
     return decide
 
@@ -56,15 +62,17 @@ def decide(trained, tmp_path_factory):
 @settings(max_examples=150)
 @given(rows=ROWS, separator=st.sampled_from(",;\t"))
 def test_everyone_appears_once_and_only_clear_photos_clear(decide, rows, separator):
-    states = defaultdict(set)
+    states = defaultdict(lambda: (set(), set()))
     for patient, eyes in rows:
-        states[patient.lower()] |= set(eyes) - {UNNAMED} or {"missing"}  # a person may have one eye, but not none
-    referrals = decide(rows, separator=separator)
-    assert sorted(referral.patient.lower() for referral in referrals) == sorted(states)
-    for referral in referrals:
-        own = states[referral.patient.lower()]
-        assert (referral.decision == NO_REFERRAL) == (own == {CLEAR})
-        assert (referral.decision == REFER) == (DISEASED in own)
+        for seen, state in zip(states[patient.lower()], eyes, strict=True):
+            seen.add("missing" if eyes == (UNNAMED, UNNAMED) else state)
+    visits = decide(rows, separator=separator)
+    assert sorted(visit.patient.lower() for visit in visits) == sorted(states)
+    for visit in visits:
+        left, right = states[visit.patient.lower()]
+        is_clear = CLEAR in left & right and left | right <= {CLEAR, UNNAMED, "doubtful"}
+        assert (visit.decision == NO_REFERRAL) == is_clear
+        assert (visit.decision == REFER) == (DISEASED in left | right)
 
 
 @given(before=ROWS, patient=st.sampled_from(NO_IDS), after=ROWS)

@@ -1,16 +1,18 @@
-"""The patient and the eye that DICOM files name in their own headers."""
+"""The patient, the study and the eye that DICOM files name in their own headers."""
 
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from monai_psscreen._text import fold, is_no_answer
 from monai_psscreen._threads import map_in_threads
+from monai_psscreen.data.labels.dates import from_dicom
+from monai_psscreen.data.labels.dicom_exams import DERIVED, other_exam
 from monai_psscreen.errors import first_few
-from monai_psscreen.transforms.dicom import is_dicom, read_header
+from monai_psscreen.transforms.dicom import is_dicom, read_tags
 
 logger = logging.getLogger(__name__)
 
@@ -21,56 +23,108 @@ _ANONYMISED = re.compile(
     r"[ _-]?(id|patient)?|x+"
 )
 _EYES = {"l": "left", "r": "right", "b": "both"}
-_DOCUMENTS = ("sr", "doc", "ko", "pr")  # reports and notes, which travel with the photos
-_PERSONAL = ("IssuerOfPatientID", "PatientBirthDate", "PatientSex")
+_KEYWORDS = (
+    *("PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate", "PatientSex"),
+    *("StudyInstanceUID", "StudyDate", "AcquisitionDateTime", "AcquisitionDate", "AcquisitionTime"),
+    *("ContentDate", "ContentTime", "ImageLaterality", "Laterality"),
+    *("SOPClassUID", "Modality", "ImageType", "PhotometricInterpretation"),
+)
+
+Tags = Mapping[str, str]
 
 
 class DicomIds(NamedTuple):
-    """Either is empty where the header has no usable one."""
+    """Each is empty where the header has no usable one.
 
-    patient: str
-    eye: str
+    Args:
+        date: of the study, in ISO form.
+        time: when this photo was taken, in ISO form.
+        other_exam: what the object is, if it is no colour fundus photo.
+    """
+
+    patient: str = ""
+    eye: str = ""
+    issuer: str = ""
+    study: str = ""
+    date: str = ""
+    time: str = ""
+    other_exam: str = ""
 
 
 def read_dicom_ids(folder: Path, names: Sequence[str]) -> dict[str, DicomIds]:
-    """For each of the files that is DICOM and may be a photo."""
+    """For each of the files that is DICOM."""
     headers = zip(names, map_in_threads(_read_tags, (folder / name for name in names)), strict=True)
-    tags = {name: own for name, own in headers if own and fold(own["Modality"]) not in _DOCUMENTS}
-    files = defaultdict(list)
-    for name, own in tags.items():
-        files[fold(own["PatientID"])].append(name)
-    unusable = set()
-    for patient, own_names in files.items():
-        if patient and (reason := _why_unusable(patient, [tags[name] for name in own_names], list(files))):
-            unusable.add(patient)
-            shown = tags[own_names[0]]["PatientID"]
-            logger.warning("The PatientID %r is not used, because %s: %s.", shown, reason, first_few(own_names))
-    return {
-        name: DicomIds(
-            "" if fold(own["PatientID"]) in unusable else own["PatientID"],
-            _EYES.get(fold(own["ImageLaterality"] or own["Laterality"]), ""),
-        )
-        for name, own in tags.items()
-    }
+    tags = {name: own for name, own in headers if own}
+    ids = _with_sole_copies({name: _ids(own) for name, own in tags.items()})
+
+    people = defaultdict(list)
+    for name, own in ids.items():
+        if own.patient:
+            people[own.issuer, own.patient].append(name)
+    is_numbered = any(patient.isdecimal() and patient.strip("0") for _, patient in people)
+    for (_, patient), files in people.items():
+        photos = [tags[name] for name in files if not ids[name].other_exam]
+        reason = _why_unusable(fold(patient), photos, is_numbered=is_numbered)
+        if reason:
+            logger.warning("The PatientID %r is not used, because %s: %s.", patient, reason, first_few(files))
+            ids |= {name: ids[name]._replace(patient="", issuer="") for name in files}
+    return ids
 
 
-def _read_tags(path: Path) -> dict[str, str]:
+def _read_tags(path: Path) -> Tags:
     try:
-        if not is_dicom(path):
-            return {}
-        header = read_header(path)
-        keywords = ("PatientID", "ImageLaterality", "Laterality", "Modality", *_PERSONAL)
-        return {keyword: str(header.get(keyword) or "").strip() for keyword in keywords}
-    except Exception:  # a damaged file, which is reported when its pixels are read
+        return read_tags(path, _KEYWORDS) if is_dicom(path) else {}
+    except Exception:  # The file is damaged, which is reported when its pixels are read.
         return {}
 
 
-def _why_unusable(patient: str, headers: list[dict[str, str]], everyone: list[str]) -> str:
-    """Anonymisers give many people one id, who would then share one decision."""
-    only_zeros = not patient.strip("0") and not any(other.isdecimal() and other.strip("0") for other in everyone)
+def _ids(tags: Tags) -> DicomIds:
+    time = (
+        from_dicom(tags["AcquisitionDateTime"][:8], tags["AcquisitionDateTime"][8:])
+        or from_dicom(tags["AcquisitionDate"], tags["AcquisitionTime"])
+        or from_dicom(tags["ContentDate"], tags["ContentTime"])
+    )
+    return DicomIds(
+        patient=tags["PatientID"],
+        eye=_EYES.get(fold(tags["ImageLaterality"] or tags["Laterality"]), ""),
+        issuer=tags["IssuerOfPatientID"],
+        study=tags["StudyInstanceUID"],
+        date=from_dicom(tags["StudyDate"]) or time.partition("T")[0],
+        time=time,
+        other_exam=other_exam(tags),
+    )
+
+
+def _with_sole_copies(ids: Mapping[str, DicomIds]) -> dict[str, DicomIds]:
+    """A derived picture counts as the photo if its study and its patient's day hold no other."""
+    originals = [own for own in ids.values() if not own.other_exam]
+    studies = {own.study for own in originals} - {""}
+    days = {(own.issuer, own.patient, own.date) for own in originals}
+    settled = dict(ids)
+    for name, own in ids.items():
+        if own.other_exam == DERIVED and own.study not in studies and (own.issuer, own.patient, own.date) not in days:
+            settled[name] = own._replace(other_exam="")
+    return settled
+
+
+def _why_unusable(patient: str, photos: Sequence[Tags], *, is_numbered: bool) -> str:
+    """Anonymisers and hurried staff give many people one id, who would then share one decision.
+
+    Args:
+        is_numbered: whether other patients have numbers as ids, among which 0 is an ordinary one.
+    """
+    only_zeros = not patient.strip("0") and not is_numbered
     if only_zeros or is_no_answer(patient) or _ANONYMISED.fullmatch(patient):
         return "it stands for no one"
-    if len(headers) > MAX_FILES_OF_A_PATIENT:
-        return f"over {MAX_FILES_OF_A_PATIENT} files share it"
-    differing = [keyword for keyword in _PERSONAL if len({fold(header[keyword]) for header in headers} - {""}) > 1]
-    return f"its files differ in {differing[0]}" if differing else ""
+    if len(photos) > MAX_FILES_OF_A_PATIENT:
+        return f"over {MAX_FILES_OF_A_PATIENT} photos share it"
+    for keyword, spelt in (("PatientBirthDate", fold), ("PatientSex", fold), ("PatientName", _family_and_given_name)):
+        if len({spelt(tags[keyword]) for tags in photos} - {""}) > 1:
+            return f"its files differ in {keyword}"
+    return ""
+
+
+def _family_and_given_name(name: str) -> str:
+    """Devices differ in whether they keep middle names, titles and a second script."""
+    first_script = next((script for script in name.split("=") if script.strip("^ ")), "")
+    return " ".join(re.findall(r"\w+", fold(" ".join(first_script.split("^")[:2]))))

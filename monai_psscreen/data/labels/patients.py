@@ -1,70 +1,112 @@
-"""Which patient each screened file belongs to."""
+"""What a patient table or a pattern of names says of each screened file: whose it is, from which visit, which eye."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from monai_psscreen._inputs import NamePattern
 from monai_psscreen._text import fold, fold_identifier, is_no_answer
-from monai_psscreen.data.labels.dicom_ids import read_dicom_ids
+from monai_psscreen.data.labels.dates import from_typed
 from monai_psscreen.data.labels.folders import PhotoIndex, may_be_photo
+from monai_psscreen.data.labels.sides import side_of_cell, side_of_name, side_within
 from monai_psscreen.data.labels.tables import read_table
 from monai_psscreen.errors import InputError, first_few
+from monai_psscreen.metrics.visits import FIRST, OTHER_EYE, SECOND
 
+# The optional columns of a table, and the optional groups of a pattern.
+DETAILS = VISIT, DATE, EYE = "visit", "date", "eye"
 _ROUNDED = re.compile(r"\d([.,]\d+)?e\+\d+")
 
 
-def patients_from_names(names: Sequence[str], pattern: re.Pattern[str]) -> dict[str, str]:
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Filing:
+    """Where a file belongs. Whatever is unknown is empty.
+
+    Args:
+        date: of the visit, in ISO form.
+        time: when the photo was taken, in ISO form.
+        is_disputed: whether its table row, header and name disagree on the eye, which is then unknown.
+    """
+
+    patient: str = ""
+    issuer: str = ""
+    visit: str = ""
+    date: str = ""
+    time: str = ""
+    eye: str = ""
+    is_disputed: bool = False
+
+
+def patients_from_names(names: Sequence[str], pattern: re.Pattern[str]) -> dict[str, Filing]:
     """Search each file's name, or its whole relative path if the pattern holds a slash."""
-    if not pattern.groups:
+    of_details = {number for name, number in pattern.groupindex.items() if name in DETAILS}
+    groups = [pattern.groupindex[name] for name in ("patient", "id") if name in pattern.groupindex]
+    groups += [number for number in range(1, pattern.groups + 1) if number not in of_details]
+    if not groups:
         raise InputError(
             rf"patient_from_name: put brackets around the patient's id, as in '(\d+)_'; got {pattern.pattern}"
         )
     names = list(filter(may_be_photo, names))  # a file that cannot be read may be an eye, and so calls for a retake
     search = NamePattern(pattern, "patient_from_name").search
-    group = next((name for name in ("patient", "id") if name in pattern.groupindex), 1)
-    matches = {name: search(name if "/" in pattern.pattern else PurePosixPath(name).name) for name in names}
-    patients = {name: match[group] for name, match in matches.items() if match and not is_no_answer(match[group] or "")}
-    if not patients:
+    filings = {}
+    for name in names:
+        match = search(name if "/" in pattern.pattern else PurePosixPath(name).name)
+        if match and not is_no_answer(match[groups[0]] or ""):
+            details = {detail: match.groupdict().get(detail) or "" for detail in DETAILS}
+            filings[name] = _filing(match[groups[0]], details, f"patient_from_name, in {name!r}")
+    if not filings:
         raise InputError(f"patient_from_name: {pattern.pattern} matches none of the files ({first_few(names)}).")
-    return _one_spelling(patients)
-
-
-def patients_from_dicom(folder: Path, names: Sequence[str]) -> dict[str, str]:
-    """Each file's ``PatientID``. A file without a usable one is absent, so the result may be empty."""
-    return _one_spelling({name: ids.patient for name, ids in read_dicom_ids(folder, names).items() if ids.patient})
-
-
-def eyes_from_dicom(folder: Path, names: Sequence[str]) -> dict[str, str]:
-    """``left``, ``right`` or ``both``, for each file whose header says."""
-    return {name: ids.eye for name, ids in read_dicom_ids(folder, names).items() if ids.eye}
+    return _one_spelling(filings)
 
 
 def patients_from_table(
-    index: PhotoIndex, path: Path, *, images: list[str], patient: str, sheet: str | None, encoding: str
-) -> dict[str, str]:
-    """A photo that the folder lacks is included too, under the table's name for it or else under its row."""
-    table = read_table(path, [*images, patient], sheet=sheet, encoding=encoding)
+    index: PhotoIndex,
+    path: Path,
+    *,
+    images: list[str],
+    patient: str,
+    details: Mapping[str, str | None],
+    sheet: str | None,
+    encoding: str,
+) -> dict[str, Filing]:
+    """A photo that the folder lacks is included too, under the table's name for it or else under its row.
+
+    Args:
+        details: the column for each of ``DETAILS``, if any. One of its own name may be absent from the table.
+    """
+    columns = {detail: column for detail, column in details.items() if column}
+    if len(images) > 1 and columns.get(EYE) == EYE:  # With several photos in a row, it cannot be about each of them.
+        del columns[EYE]
+    required = [column for detail, column in columns.items() if column != detail]
+    table = read_table(
+        path, [*images, patient, *required], optional=list(columns.values()), sheet=sheet, encoding=encoding
+    )
     table.refuse_joined_rows()
-    patients: dict[str, str] = {}
+    filings: dict[str, Filing] = {}
     for number, cells in table.rows:
         where, own = f"{path}, row {number}", cells[patient]
-        names = [_named_file(index, cells[column], where) for column in images if cells[column]]
+        names = {column: _named_file(index, cells[column], where) for column in images if cells[column]}
         if not names and is_no_answer(own):
             continue
         if not own:
             raise InputError(f"{where}: {patient} is empty. Fill it, or remove the row.")
         if reason := why_no_id(own):
             raise InputError(f"{where}: {patient} is {own!r}, but {reason}.")
-        if not names or len(set(names)) < len(names):
-            names.append(f"the {'other eye' if names else 'photo'} of {path.name}, row {number}")
-        for name in names:
-            if fold_identifier(patients.setdefault(name, own)) != fold_identifier(own):
-                raise InputError(f"{where}: {name!r} belongs to {patients[name]!r} in an earlier row.")
-    table.refuse_joined_rows(lambda field: any(name not in patients for name in index.find(field)))
-    if not patients.keys() & set(index.names):
+        row = _filing(own, {detail: cells.get(column, "") for detail, column in columns.items()}, where, columns)
+        eyes = _eyes_of_columns(images, names, own)
+        if not names:
+            filings[f"the photo of {path.name}, row {number}"] = row
+        for place, (column, name) in enumerate(names.items()):
+            filing = replace(row, eye=row.eye or eyes.get(column, ""))
+            if name in list(names.values())[:place]:
+                filings[f"the other eye of {path.name}, row {number}"] = filing
+            else:
+                filings[name] = _agreed(filings.get(name, filing), filing, f"{where}: {name!r}")
+    table.refuse_joined_rows(lambda field: any(name not in filings for name in index.find(field)))
+    if not filings.keys() & set(index.names):
         raise InputError(f"{path} names none of the files in {index.folder}. Check the column {first_few(images)}.")
-    return _one_spelling(patients)
+    return _one_spelling(filings)
 
 
 def why_no_id(cell: str) -> str:
@@ -76,6 +118,51 @@ def why_no_id(cell: str) -> str:
     return "that is no one's id. Give each person an id of their own" if is_no_answer(cell) else ""
 
 
+def _filing(patient: str, details: Mapping[str, str], where: str, columns: Mapping[str, str] | None = None) -> Filing:
+    """``columns`` are those that the details came from, if they are from a table."""
+
+    def refusal(detail: str, fault: str) -> InputError:
+        ignore = f"; or, to ignore the column, rename it or set {detail}_column to null" if columns else ""
+        return InputError(
+            f"{where}: {(columns or {}).get(detail, detail)} is {details[detail]!r}, but {fault}{ignore}."
+        )
+
+    visit, date, eye = ("" if is_no_answer(details.get(detail, "")) else details[detail] for detail in DETAILS)
+    if _ROUNDED.fullmatch(fold(visit)):
+        raise refusal(VISIT, why_no_id(visit))
+    side = side_of_cell(eye) or side_within(eye)
+    if eye and not side and fold(eye) not in ("both", "ou"):
+        raise refusal(EYE, "that is no side. Write left or right, L or R, or OS or OD")
+    try:
+        time = from_typed(date) if date else ""
+    except ValueError as error:
+        raise refusal(DATE, str(error)) from error
+    day = time.partition("T")[0]
+    return Filing(patient=patient, visit=visit or day, date=day, time=time, eye=side)
+
+
+def _eyes_of_columns(columns: Sequence[str], names: Mapping[str, str], patient: str) -> dict[str, str]:
+    """The eye of each image column in one row. Two columns are two eyes, unless their headings say otherwise."""
+    eyes = {column: side_within(column) for column in columns}
+    if len(columns) != 2 or all(eyes.values()):
+        return eyes
+    first, second = (eyes[column] or side_of_name(names.get(column, ""), patient=patient) for column in columns)
+    if not first and not second:
+        first, second = FIRST, SECOND
+    return {columns[0]: first or OTHER_EYE[second], columns[1]: second or OTHER_EYE[first]}
+
+
+def _agreed(earlier: Filing, filing: Filing, what: str) -> Filing:
+    """The filing of a photo that two rows may name."""
+    if fold_identifier(earlier.patient) != fold_identifier(filing.patient):
+        raise InputError(f"{what} belongs to {earlier.patient!r} in an earlier row.")
+    if fold_identifier(earlier.visit) != fold_identifier(filing.visit):
+        raise InputError(f"{what} is from the visit {earlier.visit!r} in an earlier row. Correct one of the two.")
+    if earlier.is_disputed or (earlier.eye and filing.eye and earlier.eye != filing.eye):
+        return replace(earlier, eye="", is_disputed=True)
+    return replace(earlier, eye=earlier.eye or filing.eye)
+
+
 def _named_file(index: PhotoIndex, cell: str, where: str) -> str:
     name, *others = index.find(cell) or index.unsupported(cell) or [cell]
     if others:
@@ -83,6 +170,15 @@ def _named_file(index: PhotoIndex, cell: str, where: str) -> str:
     return name
 
 
-def _one_spelling(patients: dict[str, str]) -> dict[str, str]:
-    spellings: dict[str, str] = {}
-    return {name: spellings.setdefault(fold_identifier(patient), patient) for name, patient in patients.items()}
+def _one_spelling(filings: dict[str, Filing]) -> dict[str, Filing]:
+    """People type one id in several ways. Its first spelling stands for the others."""
+    patients: dict[str, str] = {}
+    visits: dict[str, str] = {}
+    return {
+        name: replace(
+            filing,
+            patient=patients.setdefault(fold_identifier(filing.patient), filing.patient),
+            visit=visits.setdefault(fold_identifier(filing.visit), filing.visit),
+        )
+        for name, filing in filings.items()
+    }

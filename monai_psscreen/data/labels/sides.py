@@ -1,0 +1,44 @@
+"""The eye that a cell, a heading or a file's name states."""
+
+import re
+from pathlib import PurePosixPath
+
+from monai_psscreen._text import fold
+from monai_psscreen.data.labels.folders import without_suffix
+from monai_psscreen.metrics.visits import LEFT, RIGHT
+
+_SIDES = {
+    **dict.fromkeys(("left", "l", "os", "le"), LEFT),
+    **dict.fromkeys(("right", "r", "od", "re"), RIGHT),
+}
+_WORD = re.compile(r"(?<![^\W\d_])(left|right)(?:eye)?(?![^\W\d_])")
+_ABBREVIATION = re.compile(r"\d*(os|od)\d*")
+# With more digits, as in R001, the letter is more likely part of an id.
+_LETTER = re.compile(r"\d*([lr])\d?")
+
+
+def side_of_cell(cell: str) -> str:
+    """The side that the whole text names, as ``L``, ``OD`` or ``left eye`` do; or empty."""
+    return _SIDES.get(re.sub(r"[\W_]+", "", fold(cell)).removesuffix("eye"), "")
+
+
+def side_within(text: str, *, patient: str = "") -> str:
+    """The side that a part of the text plainly states. Empty if it states none, or both.
+
+    Args:
+        patient: an id that may be in the text, and that says nothing of the side even if it is ``L1``.
+    """
+    text = fold(text)
+    if patient:
+        text = re.sub(rf"(?<![^\W_]){re.escape(fold(patient))}(?![^\W_])", " ", text, count=1)
+    parts = re.split(r"[\W_]+", text)
+    words = _WORD.findall(text) + [match[1] for match in map(_ABBREVIATION.fullmatch, parts) if match]
+    letters = [match[1] for match in map(_LETTER.fullmatch, parts) if match]
+    sides = {_SIDES[each] for each in words or letters}  # A letter beside a word may be someone's initial.
+    return sides.pop() if len(sides) == 1 else ""
+
+
+def side_of_name(name: str, *, patient: str = "") -> str:
+    """From a file's own name, as in ``12_l1.jpg``, or else from its folder's, as in ``12/OD/image.jpg``."""
+    path = PurePosixPath(name)
+    return side_within(without_suffix(path.name), patient=patient) or side_of_cell(path.parent.name)
