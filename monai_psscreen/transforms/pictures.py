@@ -9,7 +9,7 @@ from typing import Any
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageSequence
+from PIL import ExifTags, Image, ImageSequence, UnidentifiedImageError
 
 from monai_psscreen._inputs import open_file
 from monai_psscreen.transforms.decoded import MAX_PIXELS, Decoded, PhotoError, check_size
@@ -57,12 +57,28 @@ PIXEL_LIMIT = _PixelLimit()
 def open_picture(path: Path) -> Iterator[Image.Image]:
     """The file's one picture, not yet decoded."""
     # From a file object, because Pillow's memory map of a path garbles rotated uncompressed TIFFs.
-    with PIXEL_LIMIT, open_file(path) as file, Image.open(file, formats=_FORMATS) as image:
+    with _damage_explained(), PIXEL_LIMIT, open_file(path) as file, Image.open(file, formats=_FORMATS) as image:
         check_size(image.height, image.width)
         # A JPEG's further pictures are previews.
         if getattr(image, "is_animated", False) and image.format != "MPO":
             image.seek(_only_page(image))
         yield image
+
+
+@contextmanager
+def _damage_explained() -> Iterator[None]:
+    """Pillow has several wordings for these two faults, and no type of error for either."""
+    try:
+        yield
+    except OSError as error:
+        # These may quote the file's name, which can hold any word.
+        if error.errno is not None or isinstance(error, UnidentifiedImageError):
+            raise
+        if "truncated" in str(error).lower():
+            raise PhotoError("cannot be read: the file is truncated, so copy or export it again") from error
+        if "data stream" in str(error):
+            raise PhotoError("cannot be read: the file is damaged, so copy or export it again") from error
+        raise
 
 
 def _only_page(image: Any) -> int:
