@@ -42,7 +42,7 @@ def write(root: Path, photos: Path, count: int) -> Path:
         results.append(replace(original, name=name, logits=logits, attention=random.random((len(logits), 7, 7))))
     job = open_screening(InferenceSettings(bundle_root=root, patient_from_name=r"(\d+)_", heatmap="attention"))
     job.journal.append(results)
-    predictions = Predictions(list(job.journal.read().values()), job.model, job.decisions)
+    predictions = Predictions(list(job.journal.read().values()), job.model, job.decisions, roster=job.roster)
     start, path = time.process_time(), root / "report.html"
     write_screening_page(path, job, predictions, [])
     print(f"{count} photos: {path.stat().st_size / 2**20:.0f} MB, written in {time.process_time() - start:.0f} CPU s")

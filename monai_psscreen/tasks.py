@@ -21,6 +21,8 @@ NORMAL = "normal"
 Label = tuple[int, ...]
 
 _TITLES = {"amd": "Age-related macular degeneration", NORMAL: "Normal eye"}
+# The International Clinical Diabetic Retinopathy scale.
+_ICDR_GRADES = ("none apparent", "mild", "moderate", "severe", "proliferative")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +54,13 @@ class Task:
     def display_name(self) -> str:
         """The title; without one, the usual English name."""
         return self.title or _TITLES.get(self.name) or self.name.replace("_", " ").capitalize()
+
+    @property
+    def icdr_grades(self) -> tuple[str, ...]:
+        """The grades' names, if this is diabetic retinopathy in the five grades of the ICDR scale."""
+        if self.name == "diabetic_retinopathy" and self.num_classes == len(_ICDR_GRADES):
+            return _ICDR_GRADES
+        return ()
 
     @property
     def num_outputs(self) -> int:

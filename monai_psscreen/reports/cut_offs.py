@@ -58,7 +58,9 @@ def chances(task: Task, decisions: Decisions, probabilities: np.ndarray) -> np.n
 def cut_offs(task: Task, decisions: Decisions, probabilities: np.ndarray, *, margin: float) -> np.ndarray:
     """For each photo, the chance at which it would be ``margin`` past the task's own decision."""
     grade = decisions.referable_grade(task)
-    alone = decisions.model_copy(update={"referral": {task.name: grade}})
+    # The task has a cut-off of its own even where the referral rule leaves it out.
+    thresholds = decisions.model_dump(include={"thresholds", "threshold_grades", "grade_thresholds"})
+    alone = Decisions(**thresholds, referral={task.name: grade})
     past = alone.margins(Tasks([task]), {task.name: probabilities})[task.name] - margin
     odds = log_odds(probabilities, grade)
     return expit((-odds if task.name == NORMAL else odds) - past)

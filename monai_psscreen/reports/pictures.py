@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import cycle
 from typing import Any
@@ -13,6 +13,7 @@ from PIL import Image
 
 from monai_psscreen._threads import map_in_threads
 from monai_psscreen.data.folder_dataset import jpeg_uri
+from monai_psscreen.reports.cup_outlines import COLOURS, svg_uri, trace_cup
 from monai_psscreen.reports.cut_offs import Disease
 from monai_psscreen.reports.heatmaps import (
     OUTLINE_COLOURS,
@@ -24,6 +25,7 @@ from monai_psscreen.reports.heatmaps import (
     tint,
 )
 from monai_psscreen.reports.predictions import Predictions
+from monai_psscreen.structures import CUP_TO_DISC
 from monai_psscreen.transforms.masks import read_mask
 from monai_psscreen.transforms.preparation import Box, Geometry, field_of_view, prepare_photo
 from monai_psscreen.transforms.reading import PhotoError, read_reduced
@@ -32,6 +34,10 @@ from monai_psscreen.workflows.screening import ScreeningJob
 # How many photos get each size, which keeps the page small enough for a browser.
 MAX_LARGE, MAX_THUMBNAILS = 500, 20_000
 _LARGE_SIDE, _MEDIUM_SIDE, _HEATMAP_SIDE = 1024, 360, 128
+
+# A layer has a ``caption`` and a ``src``. A heatmap also names its ``disease``. Outlines may ask for a ``closeUp``:
+# the x and y of its centre and its side, as fractions of the square that holds the photo.
+Layer = dict[str, Any]
 
 
 class Pictures:
@@ -45,7 +51,7 @@ class Pictures:
         """The pictures of these rows, which come in order of importance.
 
         Args:
-            explained: the rows that get layers, and for which diseases.
+            explained: the rows that get heatmaps, and for which diseases. Every large picture gets its outlines.
         """
 
         def draw_one(rank: int) -> dict[str, Any]:
@@ -77,36 +83,56 @@ class Pictures:
         if max(pixels.shape) > side:
             pixels = cv2.resize(pixels, _fitted(box, side)[::-1], interpolation=cv2.INTER_AREA)
         layers = []
-        if diseases and self._job.model.structures:
-            layers = [self._outlines(name, original_size, in_original, max(*pixels.shape, _MEDIUM_SIDE))]
-        elif diseases:
-            layers = self._heatmaps(row, diseases, attention, in_original)
+        if self._job.model.structures:
+            layers.append(self._outlines(name, original_size, in_original, max(*pixels.shape, _MEDIUM_SIDE)))
+        else:
+            layers += self._explanations(row, diseases, attention, in_original)
         return {"large": jpeg_uri(pixels, quality=80), "layers": layers}
 
-    def _heatmaps(
+    def _explanations(
         self, row: int, diseases: Sequence[Disease], attention: np.ndarray | None, box: Box
-    ) -> list[tuple[str, str]]:
-        model, settings, name = self._job.model, self._job.settings, self._predictions.results[row].name
-        pixels, geometry = prepare_photo(
-            settings.dataset_dir / name, size=model.image_size, crop=model.crop, box=self._job.boxes.get(name)
-        )
-        probabilities = {disease.name: self._predictions.probabilities[disease.name][row] for disease in diseases}
-        outputs = list(disease_outputs(model.tasks, probabilities).values())
-        maps = task_maps(settings.heatmap, attention, pixels, outputs, network=lambda: self._network)
+    ) -> Iterator[Layer]:
+        model, result = self._job.model, self._predictions.results[row]
+        has_ratio = result.measurements.get(CUP_TO_DISC) is not None
+        if not has_ratio and not diseases:
+            return
+        path, chosen = self._job.settings.dataset_dir / result.name, self._job.boxes.get(result.name)
+        pixels, geometry = prepare_photo(path, size=model.image_size, crop=model.crop, box=chosen)
         left, top, width, height = geometry.window
         in_box = Geometry(original_size=(box.height, box.width), window=(left - box.left, top - box.top, width, height))
-        return [
-            (f"Heatmap: {disease.title}", _layer_uri(tint(on_original(values, in_box, _fitted(box, _HEATMAP_SIDE)))))
-            for disease, values in zip(diseases, maps, strict=True)
-        ]
+        if has_ratio:
+            yield self._cup_and_disc(pixels, in_box)
+        if not diseases:
+            return
+        probabilities = {disease.name: self._predictions.probabilities[disease.name][row] for disease in diseases}
+        outputs = list(disease_outputs(model.tasks, probabilities).values())
+        maps = task_maps(self._job.settings.heatmap, attention, pixels, outputs, network=lambda: self._network)
+        for disease, values in zip(diseases, maps, strict=True):
+            heat = on_original(values, in_box, _fitted(box, _HEATMAP_SIDE))
+            yield {"caption": f"Heatmap: {disease.title}", "src": _layer_uri(tint(heat)), "disease": disease.name}
 
-    def _outlines(self, name: str, size: tuple[int, int], box: Box, side: int) -> tuple[str, str]:
+    def _cup_and_disc(self, pixels: np.ndarray, geometry: Geometry) -> Layer:
+        outlines = trace_cup(self._network, pixels, geometry)
+        # The page centres the photo in a square.
+        size = np.array(geometry.original_size[::-1])
+        x, y = 0.5 + (outlines.centre - size / 2) / size.max()
+        return {
+            "caption": _legend(COLOURS.items()),
+            "src": svg_uri(outlines, geometry.original_size),
+            "closeUp": np.round([x, y, outlines.side / size.max()], 4).tolist(),
+        }
+
+    def _outlines(self, name: str, size: tuple[int, int], box: Box, side: int) -> Layer:
         structures = self._job.model.structures
         values = {value: structure for structure, value in structures.items()}
         classes = read_mask(self._job.journal.staging / self._job.masks[name], values, list(structures), size=size)
         small = cv2.resize(box.cut(classes), _fitted(box, side)[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
-        legend = ", ".join(f"{part} in {colour}" for part, colour in zip(outlined(structures), cycle(OUTLINE_COLOURS)))
-        return f"Outlines: {legend}", _layer_uri(outline(small, structures))
+        colours = zip(outlined(structures), cycle(OUTLINE_COLOURS))
+        return {"caption": _legend(colours), "src": _layer_uri(outline(small, structures))}
+
+
+def _legend(colours: Iterable[tuple[str, str]]) -> str:
+    return "Outlines: " + ", ".join(f"{part} in {colour}" for part, colour in colours)
 
 
 def _fitted(box: Box, side: int) -> tuple[int, int]:

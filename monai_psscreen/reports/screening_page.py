@@ -1,32 +1,37 @@
-"""The screening report: patients by decision and urgency, each with their photos, findings and heatmaps."""
+"""The screening report: visits by decision and urgency, each with its photos, findings and heatmaps."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from monai_psscreen.data.folder_dataset import OK
-from monai_psscreen.data.labels.folders import is_photo
-from monai_psscreen.reports.cut_offs import Disease, chances, cut_offs, describe_diseases
+from monai_psscreen.data.folder_dataset import NOT_SCREENED, OK
+from monai_psscreen.metrics.visits import NO_REFERRAL, REFER, RETAKE, URGENT, Visit
+from monai_psscreen.networks.disc_finder import UNSURE_BELOW
+from monai_psscreen.reports.cut_offs import Disease, chances, cut_offs
+from monai_psscreen.reports.explanations import explain, ratio_remarks, rests_on_ratio, shown_diseases
 from monai_psscreen.reports.pages import write_report
 from monai_psscreen.reports.pictures import MAX_LARGE, Pictures
-from monai_psscreen.reports.predictions import MISSING, NO_REFERRAL, REFER, RETAKE, Predictions
+from monai_psscreen.reports.predictions import MISSING, Predictions
+from monai_psscreen.structures import CUP_TO_DISC
 from monai_psscreen.workflows.screening import ScreeningJob
 
 _NO_PATIENT = "no patient"
+_UNASSIGNED = "it has no patient id, but lies with this patient's files, so it is listed on its own"
 _GROUPS = {REFER: "Refer", RETAKE: "Retake", NO_REFERRAL: "No referral", _NO_PATIENT: "Photos without a patient"}
 
 
 class Case(NamedTuple):
-    """One entry of the list. Its ``kind`` is ``patient``, or ``photo`` for one that has no patient."""
+    """One entry of the list: a ``visit`` or, without that, a photo that has no patient."""
 
-    kind: str
     id: str
     decision: str
+    urgency: str
     group: str
     files: list[str]
+    visit: Visit | None = None
 
 
 def write_screening_page(path: Path, job: ScreeningJob, predictions: Predictions, file_notes: Sequence[str]) -> None:
@@ -41,18 +46,29 @@ def write_screening_page(path: Path, job: ScreeningJob, predictions: Predictions
         trust=predictions.trust,
         file_notes=file_notes,
         diseases=worklist.diseases,
-        unit="photo" if job.patients is None else "patient",
+        explained=[explain(job.model, disease) for disease in worklist.diseases],
+        unit=_unit(predictions.visits),
         groups=[
             {"name": name, "title": title, "count": count}
             for name, title in _GROUPS.items()
             if (count := sum(case.group == name for case in worklist.cases)) or name != _NO_PATIENT
         ],
+        urgent=sum(case.urgency == URGENT and case.group == REFER for case in worklist.cases),
         scored=len(scored),
         doubtful=sum(bool(result.message) for result in scored),
         unscored=[result for result in predictions.results if result.status != OK],
         max_large=MAX_LARGE,
+        unsure_below=UNSURE_BELOW,
         cases=worklist.entries(),
     )
+
+
+def _unit(visits: Sequence[Visit] | None) -> str:
+    """What the list counts."""
+    if visits is None:
+        return "photo"
+    people = {(visit.issuer, visit.patient) for visit in visits}
+    return "patient" if len(people) == len(visits) else "visit"
 
 
 class _Worklist:
@@ -62,7 +78,7 @@ class _Worklist:
         self._job, self._predictions = job, predictions
         self._rows = {result.name: row for row, result in enumerate(predictions.results)}
         tasks, decisions = predictions.tasks, predictions.decisions
-        self.diseases = [each for each in describe_diseases(tasks, decisions) if tasks[each.name].refers or each.refers]
+        self.diseases = shown_diseases(job.model, decisions)
         shown = [(tasks[each.name], predictions.probabilities[each.name]) for each in self.diseases]
         # From the figures as predictions.csv holds them, so that the two round alike.
         self._chances = np.column_stack([chances(task, decisions, rows.round(6)) for task, rows in shown])
@@ -70,40 +86,51 @@ class _Worklist:
             [cut_offs(task, decisions, rows, margin=decisions.referral_margin) for task, rows in shown]
         )
         self._classes = np.column_stack([predictions.classes[each.name] for each in self.diseases])
+        self._judged = np.column_stack([predictions.judged[each.name] for each in self.diseases])
         self._margins = np.max(list(predictions.margins.values()), axis=0)
         self.cases = sorted(self._find_cases(), key=self._urgency)
 
     def entries(self) -> Iterator[dict[str, Any]]:
         rows = [row for case in self.cases for row in self._scored(case)]
+        to_map = {row: self._to_map(row) for row in sorted(rows, key=lambda row: not self._marks(row))}
         count = self._job.settings.heatmaps
-        marked_first = sorted(rows, key=lambda row: not self._marks(row))[: None if count == "all" else count]
-        pictures = Pictures(self._job, self._predictions).draw(rows, {row: self._to_map(row) for row in marked_first})
+        mapped = [row for row, diseases in to_map.items() if diseases][: None if count == "all" else count]
+        pictures = Pictures(self._job, self._predictions).draw(rows, {row: to_map[row] for row in mapped})
+        visits_by_id = Counter(visit.patient for visit in self._predictions.visits or ())
         for case in self.cases:
-            yield {
-                "kind": case.kind,
-                "id": _printable(case.id),
+            entry = {
+                "kind": "photo",
+                "id": case.id,
                 "decision": case.decision,
+                "urgent": case.urgency == URGENT,
                 "group": case.group,
-                "photos": [{"name": _printable(name)} | self._photo(name, pictures) for name in case.files],
+                "doubts": [],
+                "remarks": self._remarks(case),
+                "photos": [self._file(name, case, pictures) for name in case.files],
             }
+            if case.visit:
+                entry |= {
+                    "kind": "patient",
+                    "issuer": case.visit.issuer,
+                    "visit": case.visit.visit,
+                    "date": case.visit.date,
+                    "sharesId": visits_by_id[case.id] > 1,
+                    "doubts": case.visit.doubts,
+                }
+            yield _printable(entry)
 
     def _find_cases(self) -> Iterator[Case]:
-        patients, folder = self._job.patients or {}, self._job.settings.dataset_dir
-        files = defaultdict(list)
-        for name, patient in patients.items():
-            files[patient].append(name)
-        for referral in self._predictions.referrals(patients):
-            yield Case("patient", referral.patient, referral.decision, referral.decision, files[referral.patient])
-        alone = {
-            result.name: result.name
-            for result in self._predictions.results
-            if result.name not in patients and (result.status == OK or is_photo(folder / result.name))
-        }
-        for name, decision, *_ in self._predictions.referrals(alone):
-            yield Case("photo", name, decision, decision if self._job.patients is None else _NO_PATIENT, [name])
+        predictions = self._predictions
+        for visit in predictions.visits or ():
+            yield Case(visit.patient, visit.decision, visit.urgency, visit.decision, visit.files, visit)
+        for name in self._rows if predictions.visits is None else predictions.without_patient:
+            decision = predictions.decision(self._rows[name])
+            if decision:
+                group = decision if predictions.visits is None else _NO_PATIENT
+                yield Case(name, decision, predictions.urgency(self._rows[name]), group, [name])
 
     def _urgency(self, case: Case) -> tuple[float, ...]:
-        """By decision, then by the grades above the referable one, then by the distance past the cut-off."""
+        """By decision, urgency, the grades above the referable one, and then the distance past the cut-off."""
         rows = [row for row in self._scored(case) if case.decision != REFER or self._predictions.refers(row)]
         grades = [
             self._classes[row, column] - grade
@@ -112,10 +139,11 @@ class _Worklist:
             if (grade := self.diseases[column].grade)
         ]
         places = [list(_GROUPS).index(name) for name in (case.group, case.decision)]
-        return *places, -max([0, *grades]), -self._margins[rows].max(initial=-np.inf)
+        return *places, case.urgency != URGENT, -max([0, *grades]), -self._margins[rows].max(initial=-np.inf)
 
     def _scored(self, case: Case) -> list[int]:
-        rows = [self._rows[name] for name in case.files if name in self._rows]
+        """The rows of the case's own scored photos."""
+        rows = [self._rows[name] for name in case.files if name in self._rows and not _is_unassigned(name, case)]
         return [row for row in rows if self._predictions.results[row].status == OK]
 
     def _marks(self, row: int) -> list[int]:
@@ -124,28 +152,63 @@ class _Worklist:
 
     def _to_map(self, row: int) -> list[Disease]:
         """The marked diseases, likeliest first; or else the one that is nearest to its cut-off."""
-        nearest = int((self._chances[row] / self._cut_offs[row]).argmax())
-        columns = sorted(self._marks(row), key=lambda column: -self._chances[row, column]) or [nearest]
-        return [self.diseases[column] for column in columns]
+        columns = sorted(self._marks(row), key=lambda column: -self._chances[row, column])
+        if not columns and self._judged[row].any():
+            nearness = np.where(self._judged[row], self._chances[row] / self._cut_offs[row], -1)
+            columns = [int(nearness.argmax())]
+        diseases = [self.diseases[column] for column in columns]
+        return [disease for disease in diseases if not rests_on_ratio(self._job.model, disease)]
 
-    def _photo(self, name: str, pictures: Iterator[dict[str, Any]]) -> dict[str, Any]:
+    def _remarks(self, case: Case) -> list[str]:
+        ratios = {}
+        for row in self._scored(case):
+            result = self._predictions.results[row]
+            ratio = result.measurements.get(CUP_TO_DISC)
+            if ratio is not None and not (case.visit and result.name in case.visit.replaced):
+                ratios[result.name] = ratio
+        return ratio_remarks(ratios, {name: self._eye(name, case) for name in ratios})
+
+    def _eye(self, name: str, case: Case) -> str:
+        return case.visit.eyes.get(name, "") if case.visit else self._predictions.eye(name)
+
+    def _file(self, name: str, case: Case, pictures: Iterator[dict[str, Any]]) -> dict[str, Any]:
+        photo: dict[str, Any] = {"name": name, "eye": self._eye(name, case), "marks": []}
+        if case.visit and name in case.visit.replaced:
+            photo["replacedBy"] = case.visit.replaced[name]
         if name not in self._rows:
-            return {"warning": MISSING, "marks": []}
+            return photo | {"warning": MISSING}
         row = self._rows[name]
         result = self._predictions.results[row]
-        photo = {"warning": _printable(result.message), "marks": self._marks(row)}
+        if _is_unassigned(name, case):
+            # It may be someone else's, so its picture and findings stay on a page of its own.
+            return photo | {"warning": _UNASSIGNED}
+        if result.status == NOT_SCREENED:
+            return photo | {"notScreened": result.message}
+        photo["warning"] = result.message
         if result.status != OK:
             return photo
         return photo | {
+            "marks": self._marks(row),
             "refers": self._predictions.refers(row),
-            "chances": self._chances[row].round(6).tolist(),
-            "cutOffs": self._cut_offs[row].round(6).tolist(),
-            "classes": self._classes[row].tolist(),
+            "chances": self._where_judged(row, self._chances[row].round(6)),
+            "cutOffs": self._where_judged(row, self._cut_offs[row].round(6)),
+            "classes": self._where_judged(row, self._classes[row]),
             "measurements": {key: value for key, value in result.measurements.items() if value is not None},
             **next(pictures),
         }
 
+    def _where_judged(self, row: int, values: np.ndarray) -> list[float | None]:
+        return [value if judged else None for value, judged in zip(values.tolist(), self._judged[row], strict=True)]
 
-def _printable(text: str) -> str:
+
+def _is_unassigned(name: str, case: Case) -> bool:
+    return case.visit is not None and name in case.visit.unassigned
+
+
+def _printable(data: Any) -> Any:
     """A file's name may hold bytes that are no text. They are spelt as in the CSV files."""
-    return text.encode(errors="backslashreplace").decode()
+    if isinstance(data, dict):
+        return {key: _printable(value) for key, value in data.items()}
+    if isinstance(data, list):
+        return [_printable(value) for value in data]
+    return data.encode(errors="backslashreplace").decode() if isinstance(data, str) else data

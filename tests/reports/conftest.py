@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from types import SimpleNamespace
 
 import numpy as np
@@ -58,11 +59,26 @@ def on_paper():
     return on_paper
 
 
+@pytest.fixture
+def printed_sheets():
+    """The text on each sheet of a printed page."""
+    if shutil.which("pdftotext") is None:
+        pytest.skip("needs Poppler's pdftotext on the PATH")
+
+    def printed_sheets(page, paper):
+        text = subprocess.check_output(["pdftotext", "-layout", "-", "-"], input=page.pdf(format=paper))
+        return [" ".join(sheet.split()) for sheet in text.decode().split("\f")[:-1]]
+
+    return printed_sheets
+
+
 @pytest.fixture(scope="session")
 def choosy(trained, sites, tmp_path_factory):
     """A model that flags some photos for each disease, and whose referral margin differs from those flags."""
     root = tmp_path_factory.mktemp("choosy")
     shutil.copytree(trained / "models", root / "models")
+    model = StoredModel(root)
+    model.update(model.info.with_decisions(Decisions(), None))  # so that the probabilities give back the raw logits
     model, rows = StoredModel(root), screen(root, sites.photos, root / "first").values()
     calibration = {}
     for name, task in model.tasks.items():

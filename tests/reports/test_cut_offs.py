@@ -17,9 +17,8 @@ SHARES = st.floats(0.01, 0.99)
 )
 def test_a_photo_refers_exactly_when_its_chance_passes_the_cut_off(thresholds, grades, margin):
     rule = {"normal": 1, "amd": 1, DR: grades[0]}
-    decisions = Decisions(
-        thresholds=thresholds, threshold_grades={DR: grades[1]}, referral=rule, referral_margin=margin
-    )
+    decisions = Decisions(thresholds=thresholds, threshold_grades={DR: grades[1]}).with_rule(rule, DEFAULT_TASKS)
+    decisions = decisions.model_copy(update={"referral_margin": margin})
     random = np.random.default_rng(0)
     probabilities = {name: random.dirichlet(np.ones(DEFAULT_TASKS[name].num_classes), 200) for name in rule}
     diseases = {disease.name: disease for disease in describe_diseases(DEFAULT_TASKS, decisions) if disease.refers}

@@ -78,6 +78,11 @@ def test_mistakes_are_the_most_confident_of_each_kind_and_open_large(evaluated, 
         ]
     result.locator(".picture").first.press("Enter")
     assert page.locator("#viewer-stage img").bounding_box()["height"] > 500
+    address = page.url
+    page.go_back()
+    expect(page.locator("#viewer")).to_be_hidden()
+    expect(result.locator(".picture").first).to_be_in_viewport()
+    assert page.url == address
 
 
 def test_a_missed_referral_shows_a_labelled_finding_below_its_cut_off(evaluated, visit):

@@ -29,7 +29,7 @@ ROWS = """[...document.querySelectorAll(".case")].map(row => ({
 SHEETS = """[...document.querySelectorAll(".sheet")].map(sheet => ({
     title: sheet.querySelector("h2").textContent,
     photos: [...sheet.querySelectorAll(".photo")].map(photo => ({
-        name: photo.querySelector("h3").textContent,
+        name: photo.querySelector("h3 bdi").textContent,
         rows: [...photo.querySelectorAll("tbody tr")].map(row => ({
             mark: row.className, cells: ["bdi", ".chance", ".cut-off"].map(part => row.querySelector(part).textContent),
         })),
@@ -68,9 +68,11 @@ def test_the_list_prints_every_row_of_patients_csv_by_decision(clinic, visit, on
     for row in rows:
         for name, task in clinic.tasks.items():
             assert (task.display_name in row["reasons"]) == (name in clinic.patients[row["patient"]]["reasons"])
-    assert "210_left.jpg: not a JPEG" in "".join(row["reasons"] for row in rows)
+    assert "210_left.jpg (left eye): not a JPEG" in "".join(row["reasons"] for row in rows)
 
     page.click(".more")
+    assert page.evaluate(ROWS) == [*rows, stray]
+    page.reload()
     assert page.evaluate(ROWS) == [*rows, stray]
 
 
@@ -109,15 +111,18 @@ def test_urgency_orders_the_list_and_hands_out_large_photos_and_heatmaps(trained
         logits[job.model.tasks.outputs("diabetic_retinopathy").start + grade] = 0
         job.journal.append([PhotoResult(name=f"{name}.png", logits=logits, thumbnail=jpeg_uri(fundus()))])
     monkeypatch.setattr(pictures, "MAX_LARGE", 3)
-    predictions = Predictions(list(job.journal.read().values()), job.model, Decisions())
+    predictions = Predictions(
+        list(job.journal.read().values()), job.model, Decisions(), roster=job.roster, one_eye=True
+    )
     write_screening_page(tmp_path / "report.html", job, predictions, [])
 
     page = visit(tmp_path)
     rows = {row["patient"]: row["reasons"] for row in page.evaluate(ROWS)}
     assert list(rows) == [*"edfag", "h", *"cb"]
-    assert (rows["g"], rows["h"]) == ("Glaucoma 50.02%", "h.png: missing from the folder.")
+    assert rows["g"] == "Glaucoma 50.02% chance"
+    assert rows["h"].endswith("h.png: missing from the folder.")
     page.click("#each")
-    expect(page.locator(".sheet:has(figcaption) h2")).to_have_text("Patient e Refer")
+    expect(page.locator(".sheet:has(figcaption) h2")).to_have_text("Patient e Refer Urgent")
     for name, is_small in (("f", False), ("a", True)):
         page.click(f".picture:has([alt='{name}.png'])")
         assert ("only a small copy" in page.inner_text("#viewer")) == is_small
@@ -143,11 +148,11 @@ def test_a_search_finds_one_patient_and_survives_going_back(clinic, visit):
     page = visit(clinic.results)
     page.fill("[name=search]", "10_")
     assert {row["patient"] for row in page.evaluate(ROWS)} == {"10", "110", "210"}
-    page.fill("[name=search]", "10")
+    page.fill("[name=search]", "Patient 10")
     page.goto("about:blank")
     page.go_back()
     expect(page.locator(".case > a")).to_have_text(["Patient 10"])
-    assert page.input_value("[name=search]") == "10"
+    assert page.input_value("[name=search]") == "Patient 10"
 
     page.fill("[name=search]", "")
     page.select_option("[name=disease]", "amd")
@@ -180,9 +185,51 @@ def test_the_keyboard_reaches_a_patient_a_large_photo_and_its_heatmap(clinic, vi
     page.keyboard.press("ArrowUp")
     expect(shown).to_have_count(1)
     page.keyboard.press("Escape")
+    expect(page.locator("#viewer")).to_be_hidden()
     expect(page.locator(".picture").first).to_be_focused()
     page.go_back()
     expect(page.locator(".case > a:focus")).to_have_text(patient)
+
+
+def test_back_closes_the_viewer_and_no_way_of_closing_it_leaves_a_dead_step(clinic, visit):
+    page = visit(clinic.results)
+    viewer = page.locator("#viewer")
+    for close in (page.go_back, lambda: page.dblclick("#viewer-close"), page.reload):
+        page.locator(".case > a").first.click()
+        page.locator(".picture").first.click()
+        page.click("#viewer-next")
+        close()
+        page.wait_for_function("() => !history.state")
+        expect(viewer).to_be_hidden()
+        expect(page.locator(".sheet")).to_be_visible()
+        page.go_back()
+        expect(page.locator("#list")).to_be_visible()
+
+
+def test_next_stays_under_the_pointer_from_the_first_patient_to_the_last(clinic, visit):
+    page = visit(clinic.results, "#group=refer")
+    names = page.locator(".case > a").all_inner_texts()
+    page.locator(".case > a").first.click()
+    place = page.locator("#next").bounding_box()
+    for name in [*names, names[-1]]:
+        expect(page.locator(".sheet h2 > bdi")).to_have_text(name)
+        assert page.locator("#next").bounding_box() == place
+        page.mouse.click(place["x"] + 5, place["y"] + 5)
+    expect(page.locator("#next")).to_be_disabled()
+
+
+def test_a_link_to_an_unknown_patient_says_so(clinic, visit):
+    page = visit(clinic.results, f"#patient={MARKUP}")
+    expect(page.locator("#unknown")).to_have_text(f"This report has no patient “{MARKUP}”.")
+    page.click("#summary a")
+    expect(page.locator("#unknown")).to_be_hidden()
+
+
+def test_under_a_diseases_filter_a_card_shows_only_that_diseases_heatmap(clinic, visit):
+    for name, title in (("amd", "Age-related macular degeneration"), ("cataract", "Cataract")):
+        page = visit(clinic.results, f"#each&disease={name}")
+        expect(page.locator("[name=disease]")).to_have_value(name)
+        assert set(page.locator("figcaption").all_text_contents()) == {f"Heatmap: {title}"}
 
 
 def test_a_heatmap_covers_the_part_of_the_photo_that_was_scored(trained, tmp_path, visit):

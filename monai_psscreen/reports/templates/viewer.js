@@ -9,21 +9,21 @@ function element(tag, properties, ...children) {
   return node;
 }
 
-// A picture has a title, a src, layers as pairs of caption and src, and may have a note.
+// A picture has a title, a src and layers, and may have a note. A layer has a caption and a src.
 function layered(picture, layer) {
   return element("span", { className: "layered" },
     element("img", { src: picture.src, alt: picture.title }),
-    layer && element("img", { src: layer[1], alt: layer[0] }));
+    layer && element("img", { src: layer.src, alt: layer.caption }));
 }
 
 // Show one of several pictures, under the layer with this caption if it has one.
 function view(pictures, index, caption) {
   const picture = pictures[index];
   const stage = byId("viewer-stage");
-  const draw = () => stage.replaceChildren(layered(picture, picture.layers.find(([name]) => name === caption)));
+  const draw = () => stage.replaceChildren(layered(picture, picture.layers.find((layer) => layer.caption === caption)));
   const choice = (name, checked) => element("label", {},
     element("input", { type: "radio", name: "layer", checked, onchange: () => { caption = name; draw(); } }), ` ${name}`);
-  const choices = picture.layers.map(([name]) => choice(name, name === caption));
+  const choices = picture.layers.map((layer) => choice(layer.caption, layer.caption === caption));
 
   byId("viewer-title").textContent = picture.title;
   byId("viewer-note").textContent = picture.note ?? "";
@@ -36,8 +36,25 @@ function view(pictures, index, caption) {
   draw();
   if (!byId("viewer").open) {
     zoom(false);
-    byId("viewer").showModal();
+    history.pushState({ viewer: true }, "");
+    followHistory();
   }
+}
+
+// The open viewer is a step in the history, so Back closes it, and every other way to close it goes back.
+let closing = false;
+
+function followHistory() {
+  closing = false;
+  if (!history.state?.viewer) byId("viewer").close();
+  else if (byId("viewer-stage").hasChildNodes()) byId("viewer").showModal();
+  else closeViewer(); // The page was reloaded, and no longer knows the picture.
+}
+
+function closeViewer(event) {
+  event?.preventDefault();
+  if (!closing) history.back();
+  closing = true;
 }
 
 // Across and down say which point of the picture stays in place, from 0 to 1.
@@ -57,8 +74,10 @@ function whenPrinting(callback) {
   matchMedia("print").addEventListener("change", ({ matches }) => set(matches));
 }
 
-byId("viewer-close").onclick = () => byId("viewer").close();
+byId("viewer-close").onclick = closeViewer;
+byId("viewer").oncancel = closeViewer;
 byId("viewer-zoom").onchange = (event) => zoom(event.target.checked);
 byId("viewer-stage").onclick = ({ offsetX, offsetY, target }) =>
   zoom(!byId("viewer-zoom").checked, offsetX / target.clientWidth, offsetY / target.clientHeight);
-addEventListener("hashchange", () => byId("viewer").close());
+addEventListener("popstate", followHistory);
+addEventListener("load", followHistory);
