@@ -19,7 +19,7 @@ from monai_psscreen.structures import CUP_TO_DISC
 from monai_psscreen.workflows.screening import ScreeningJob
 
 _NO_PATIENT = "no patient"
-_UNASSIGNED = "it has no patient id, but lies with this patient's files, so it is listed on its own"
+_UNASSIGNED = "it has no patient id, but lies with this patient's files"
 _GROUPS = {REFER: "Refer", RETAKE: "Retake", NO_REFERRAL: "No referral", _NO_PATIENT: "Photos without a patient"}
 
 
@@ -92,10 +92,9 @@ class _Worklist:
 
     def entries(self) -> Iterator[dict[str, Any]]:
         rows = [row for case in self.cases for row in self._scored(case)]
-        to_map = {row: self._to_map(row) for row in sorted(rows, key=lambda row: not self._marks(row))}
         count = self._job.settings.heatmaps
-        mapped = [row for row, diseases in to_map.items() if diseases][: None if count == "all" else count]
-        pictures = Pictures(self._job, self._predictions).draw(rows, {row: to_map[row] for row in mapped})
+        marked_first = sorted(rows, key=lambda row: not self._marks(row))[: None if count == "all" else count]
+        pictures = Pictures(self._job, self._predictions).draw(rows, {row: self._to_map(row) for row in marked_first})
         visits_by_id = Counter(visit.patient for visit in self._predictions.visits or ())
         for case in self.cases:
             entry = {
@@ -151,7 +150,7 @@ class _Worklist:
         return [column for column, disease in enumerate(self.diseases) if disease.name in past]
 
     def _to_map(self, row: int) -> list[Disease]:
-        """The marked diseases, likeliest first; or else the one that is nearest to its cut-off."""
+        """The marked diseases, likeliest first; or else the one nearest to its cut-off. Outlines explain the rest."""
         columns = sorted(self._marks(row), key=lambda column: -self._chances[row, column])
         if not columns and self._judged[row].any():
             nearness = np.where(self._judged[row], self._chances[row] / self._cut_offs[row], -1)
@@ -180,8 +179,9 @@ class _Worklist:
         row = self._rows[name]
         result = self._predictions.results[row]
         if _is_unassigned(name, case):
-            # It may be someone else's, so its picture and findings stay on a page of its own.
-            return photo | {"warning": _UNASSIGNED}
+            # It may be someone else's, so it never refers here, and its picture stays on a page of its own.
+            warning = f"{result.message} ({_UNASSIGNED})" if result.message else _UNASSIGNED
+            return photo | {"warning": warning, "marks": self._marks(row), "classes": self._classes[row].tolist()}
         if result.status == NOT_SCREENED:
             return photo | {"notScreened": result.message}
         photo["warning"] = result.message

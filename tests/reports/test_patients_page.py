@@ -226,6 +226,16 @@ def test_a_grade_is_named_and_counted_apart_from_the_chance_and_oedema_is_no_dia
     assert "Diabetic macular oedema" not in text
 
 
+def test_a_finding_in_a_file_without_an_id_is_a_doubt_of_the_patient_whose_folder_it_is_in(clinic, visit, tmp_path):
+    healthy, cataract = (np.array([-9, logit, 20, 0, 0, 0, 0, -9.0]) for logit in (-9, 20))
+    logits = {"a/1_left.png": healthy, "a/1_right.png": healthy, "a/stray.png": cataract}
+    page = visit(with_logits(clinic.root, tmp_path, logits))
+    assert page.locator(".decision").all_inner_texts() == ["Retake", "Refer"]
+    assert page.locator(".case ul").first.inner_text() == (
+        "a/stray.png: it has no patient id, but lies with this patient's files. It may show: Cataract."
+    )
+
+
 def test_another_number_of_grades_is_not_called_icdr(visit, tmp_path):
     store_model(tmp_path, Tasks([replace(TASKS[DR], descriptions=TASKS[DR].descriptions[:4])]))
     page = visit(with_logits(tmp_path, tmp_path, {"1_left.png": np.array([0, 0, 0, 30.0])}), "#patient=1")

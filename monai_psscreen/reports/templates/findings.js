@@ -12,11 +12,12 @@ const markClass = (photo) => (photo.refers ? "refers" : "doubtful");
 const eyeName = (eye) => (eye === "both" ? "both eyes" : `${eye} eye`);
 const photoName = (photo) => element("span", {}, named(photo.name), photo.eye && ` (${eyeName(photo.eye)})`);
 const isJudged = (photo, column) => Boolean(photo.chances) && photo.chances[column] !== null;
+const ratioBehind = (photo, column) => diseases[column].restsOnRatio && photo.measurements[RATIO]?.toFixed(2);
 const joined = (parts, separator) => parts.flatMap((part) => [separator, part]).slice(1);
 
-// What tells this visit from the person's others. A study's id is long, so it is given only where it may be needed.
+// What tells this visit from the person's others. A study's id is long, so it is given only where it is needed.
 function visitDetails(entry) {
-  const showsVisit = entry.visit && entry.visit !== entry.date && (entry.sharesId || !entry.date);
+  const showsVisit = entry.visit && entry.visit !== entry.date && (entry.sharesId || entry.visit.length <= 24);
   return [entry.date, showsVisit && `visit ${entry.visit}`, entry.issuer && `id from ${entry.issuer}`].filter(Boolean).join(" · ");
 }
 
@@ -70,10 +71,11 @@ const referringPhotos = (entry, column) => entry.photos.filter((photo) => photo.
 // Each disease that refers the case, with the photos that show it, worst first.
 function reasons(entry) {
   const worseFirst = (column) => (a, b) => b.classes[column] - a.classes[column] || b.chances[column] - a.chances[column];
+  const gradesAbove = ({ column, photos }) => Math.max(photos[0].classes[column] - (diseases[column].grade ?? 1), 0);
   return diseases
     .map((_, column) => ({ column, photos: referringPhotos(entry, column).sort(worseFirst(column)) }))
     .filter(({ photos }) => photos.length)
-    .sort((a, b) => b.photos[0].chances[b.column] - a.photos[0].chances[a.column]);
+    .sort((a, b) => gradesAbove(b) - gradesAbove(a) || b.photos[0].chances[b.column] - a.photos[0].chances[a.column]);
 }
 
 function allClear(entry) {
@@ -92,10 +94,11 @@ function shortReason(entry, { column, photos }) {
   const alike = photos.filter((photo) => diseaseWithGrade(photo, column) === finding).length;
   const checked = entry.photos.filter((photo) => isJudged(photo, column)).length;
   const lower = photos.length > alike ? `, and a lower grade in ${photos.length - alike}` : "";
+  const ratio = ratioBehind(photos[0], column);
   const details = [
     checked > 1 && `in ${alike} of ${checked} photos${lower}`,
     chanceInWords(photos[0], column),
-    diseases[column].restsOnRatio && `estimated cup-to-disc ratio ${photos[0].measurements[RATIO].toFixed(2)}`,
+    ratio && `estimated cup-to-disc ratio ${ratio}`,
   ];
   return element("li", { className: "refers" },
     named(finding), " ", element("span", { className: "quiet" }, details.filter(Boolean).join(" · ")));

@@ -9,13 +9,14 @@ const SHOWS = {
 };
 
 function fullReason({ column, photos: [worst, ...others] }) {
-  const { restsOnRatio, caveat, grade } = diseases[column];
+  const { caveat, grade } = diseases[column];
+  const ratio = ratioBehind(worst, column);
   const other = (photo) => element("span", {}, photoName(photo), grade !== null && ` with grade ${photo.classes[column]}`);
   return element("li", { className: "refers" },
     named(diseaseWithGrade(worst, column)),
     element("span", {},
       " in ", photoName(worst), `: ${chanceInWords(worst, column)}, above the cut-off of ${percentages(worst, column)[1]}.`,
-      restsOnRatio && ` This rests on an estimated cup-to-disc ratio of ${worst.measurements[RATIO].toFixed(2)}, so check its outlines.`,
+      ratio && ` This rests on an estimated cup-to-disc ratio of ${ratio}, so check it on the photo.`,
       ...others.length ? [" Also in ", ...joined(others.map(other), ", "), "."] : [],
       caveat && ` ${caveat}`));
 }
