@@ -3,11 +3,12 @@
 import filecmp
 import hashlib
 import logging
+import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 
@@ -62,7 +63,30 @@ def publish(staging: Path, folder: Path, *, outdated: Iterable[str] = ()) -> Non
         )
 
 
-def unused_path(path: Path) -> Path:
-    """The path itself, or else with a number before its extension."""
+def has_mark(path: Path, mark: str) -> bool:
+    """Whether a file has this text near its start, as one that this package wrote does and a user's does not."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return mark.encode() in file.read(1000)
+
+
+def unused_path(path: Path, *, mark: str | None = None) -> Path:
+    """The path itself, or else with a number before its extension. A file that has ``mark`` may be replaced."""
     numbered = (path.with_stem(f"{path.stem}_{number}") if number > 1 else path for number in count(1))
-    return next(each for each in numbered if not each.exists())
+    return next(each for each in numbered if not each.exists() or (mark and has_mark(each, mark)))
+
+
+def list_runs(bundle_root: Path) -> list[Path]:
+    """A bundle's folders under ``runs/``, oldest first. They are numbered, so that does not depend on a clock."""
+    return sorted((run for run in bundle_root.glob("runs/*") if re.match(r"\d+_", run.name)), key=_run_number)
+
+
+def new_run(bundle_root: Path) -> Path:
+    """A folder that does not exist yet."""
+    number = max(map(_run_number, list_runs(bundle_root)), default=0) + 1
+    return bundle_root / "runs" / f"{number:03d}_{datetime.now(UTC):%Y-%m-%d_%H%M%S}"
+
+
+def _run_number(run: Path) -> int:
+    return int(run.name.partition("_")[0])

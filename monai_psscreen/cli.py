@@ -5,6 +5,7 @@ import importlib
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from monai_psscreen import __version__
 
@@ -62,14 +63,22 @@ def _parser() -> argparse.ArgumentParser:
     add = command(
         "calibrate", "fit thresholds to labelled photos or to expected rates", bundle=True, scores=True
     ).add_argument
-    add("--photos", type=_path, metavar="DIR", help="unlabelled photos of your clinic, for --rate")
-    add("--rate", action="extend", nargs="+", default=[], metavar="TASK:FRACTION", help="such as glaucoma:0.05")
+    several: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
     add("--datasets", type=_path, metavar="FILE", help="default: the bundle's datasets.yaml")
     add("--split", choices=("train", "valid", "test"), help="default: valid")
-    add("--sensitivity", type=float, metavar="FRACTION", help="a target such as 0.9 (default: the best F)")
-    add("--referral", metavar="RULE", help="such as glaucoma,diabetic_retinopathy:2 (default: any disease)")
+    add("--sensitivity", **several, metavar="[TASK:]FRACTION", help="the target for all, or for one (default: 0.9)")
+    add("--best-f1", action="store_true", help="choose the thresholds for the best F1 instead")
     add("--allow-seen", "--allow_seen", action="store_true", help="accept photos that the model was trained on")
-    add("--reset", action="store_true", help="go back to the default thresholds instead")
+    add("--force", action="store_true", help="store a result that misses its target or refers nearly everyone")
+    add("--photos", type=_path, metavar="DIR", help="unlabelled photos of your clinic, for --rate")
+    add("--rate", **several, metavar="TASK:FRACTION", help="such as glaucoma:0.05")
+    add("--referral", **several, metavar="TASK[:GRADE]", help="let a task refer, as in diabetic_retinopathy:1")
+    add("--exclude", **several, metavar="TASK", help="let a disease never refer")
+    add("--dry-run", action="store_true", help="show the result, and store nothing")
+    add("--reset", action="store_true", help="go back to the model as it was trained or shipped")
+
+    add = command("restore", "list the models that were replaced, or put one back", bundle=True).add_argument
+    add("model_id", nargs="?", metavar="ID", help="the model to put back (default: list them)")
 
     add = command("worklist", "list the labels to check and the photos to label", bundle=True, scores=True).add_argument
     add("--datasets", type=_path, metavar="FILE", help="default: the bundle's datasets.yaml")

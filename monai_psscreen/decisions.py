@@ -1,7 +1,7 @@
-"""From logits to probabilities, decisions and referral."""
+"""A model's referral policy: from logits to probabilities, decisions and referral."""
 
 from collections.abc import Collection, Iterator, Mapping
-from typing import Annotated, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
@@ -11,39 +11,81 @@ from monai_psscreen.errors import InputError, did_you_mean
 from monai_psscreen.tasks import REFERABLE_GRADES, Task, Tasks
 
 Probability = Annotated[float, Field(gt=0, lt=1)]
-_BY_TASK = ("thresholds", "threshold_grades", "grade_thresholds", "calibration")
+_BY_TASK = ("calibration", "thresholds", "threshold_grades", "grade_thresholds")
 
 
 class Scaling(BaseModel):
-    """A task's calibration: ``scale * logits + bias``."""
+    """A task's calibration."""
 
     scale: FiniteFloat = Field(gt=0)
     bias: list[FiniteFloat]
 
+    def apply(self, logits: np.ndarray) -> np.ndarray:
+        return self.scale * logits + np.array(self.bias)
+
+
+class TaskPolicy(NamedTuple):
+    """One task's entries in :class:`Decisions`, which make sense only together. The order is that of ``_BY_TASK``."""
+
+    scaling: Scaling | None = None
+    threshold: float | None = None
+    threshold_grade: int | None = None
+    grade_thresholds: list[float] | None = None
+
+    @classmethod
+    def of_the_paper(cls, task: Task) -> Self:
+        """Positive above 0.5, or the likeliest grade."""
+        return cls() if task.graded else cls(threshold=0.5)
+
+    @classmethod
+    def from_odds(cls, task: Task, scaling: Scaling | None, grade: int, odds: float, cuts: np.ndarray | None) -> Self:
+        """The task reaches ``grade`` above these log odds, and each other grade from 1 on above its own in ``cuts``."""
+        threshold = float(expit(np.clip(odds, -30, 30)))
+        if cuts is None:
+            return cls(scaling, threshold, grade if task.graded else None)
+        thresholds = expit(np.clip(cuts, -30, 30)).tolist()
+        thresholds[grade - 1] = threshold
+        return cls(scaling, threshold, grade, thresholds)
+
 
 class Decisions(BaseModel):
-    """How a model's logits become results. By default: positive above 0.5, and the likeliest grade.
+    """The referral policy, as one value. By default: positive above 0.5, the likeliest grade, and any disease refers.
 
     Args:
         thresholds: per task, the probability above which it is positive, or reaches its ``threshold_grades``.
         grade_thresholds: per graded task, the same for each grade from 1 on, in place of the likeliest grade.
-        referral: per task, the grade from which a patient is referred; empty for the default rule.
+        referral: the grade from which a task refers, for those that the user has named.
+        excluded: the diseases that never refer. Every other one does, so a model cannot gain one that is ignored.
         referral_margin: how far past its threshold, in log odds, a finding must be to refer the patient.
     """
 
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", frozen=True)
 
     thresholds: dict[str, Probability] = {}
     threshold_grades: dict[str, int] = {}
     grade_thresholds: dict[str, list[Probability]] = {}
     calibration: dict[str, Scaling] = {}
     referral: dict[str, int] = {}
+    excluded: list[str] = []
     referral_margin: FiniteFloat = 0.0
 
     @classmethod
     def default(cls, tasks: Tasks) -> "Decisions":
         """The defaults spelt out, so that a reader of ``model.json`` finds them."""
-        return cls(thresholds={name: 0.5 for name, task in tasks.items() if not task.graded})
+        return cls.from_parts({name: TaskPolicy.of_the_paper(task) for name, task in tasks.items()})
+
+    @staticmethod
+    def from_parts(
+        parts: Mapping[str, TaskPolicy], *, referral: Mapping[str, int] | None = None, excluded: Collection[str] = ()
+    ) -> "Decisions":
+        fields = {
+            field: {name: part[index] for name, part in parts.items() if part[index] is not None}
+            for index, field in enumerate(_BY_TASK)
+        }
+        return Decisions.model_validate(fields | {"referral": referral or {}, "excluded": list(excluded)})
+
+    def part(self, task: Task) -> TaskPolicy:
+        return TaskPolicy(*(getattr(self, field).get(task.name) for field in _BY_TASK))
 
     def faults(self, tasks: Tasks) -> Iterator[str]:
         """Where these decisions do not fit the tasks."""
@@ -57,41 +99,49 @@ class Decisions(BaseModel):
                     yield f"{field}.{name}: expected {tasks[name].num_classes - 1} of them, got {len(value)}."
                 elif isinstance(value, int) and not 1 <= value < tasks[name].num_classes:
                     yield f"{field}.{name}: expected a grade from 1 to {tasks[name].num_classes - 1}, got {value}."
+        for name in self.excluded:
+            if name not in tasks:
+                yield f"excluded: there is no task {name!r}.{did_you_mean(name, tasks)}"
 
-    def with_rule(self, rule: Mapping[str, int | None] | None, tasks: Tasks) -> Self:
-        """Use another referral rule. The margin was fitted for the stored one, so it does not carry over."""
-        grades = {}
-        for name, given in (rule or {}).items():
+    def amended(self, tasks: Tasks, *, refer: Mapping[str, int | None], exclude: Collection[str]) -> Self:
+        """Let these tasks refer, each from its grade, and exclude those. The rest of the rule stays.
+
+        The margin was fitted for the rule, so it does not carry over.
+        """
+        for name in (*refer, *exclude):
             if name not in tasks:
                 raise InputError(f"referral: the model has no task {name!r}. It has {', '.join(tasks)}.")
             if tasks[name].quality:
                 raise InputError(f"referral: {name} is about a photo's quality, so it cannot refer.")
-            grades[name] = grade = _default_grade(tasks[name]) if given is None else given
-            if not 1 <= grade < tasks[name].num_classes:
+            if name in refer and name in exclude:
+                raise InputError(f"referral: {name} cannot both refer and be excluded.")
+        referral = {name: grade for name, grade in self.referral.items() if name not in exclude}
+        for name, given in refer.items():
+            referral[name] = _default_grade(tasks[name]) if given is None else given
+            if not 1 <= referral[name] < tasks[name].num_classes:
                 raise InputError(
-                    f"referral: {name} needs a grade from 1 to {tasks[name].num_classes - 1}, got {grade}."
+                    f"referral: {name} needs a grade from 1 to {tasks[name].num_classes - 1}, got {given}."
                 )
-        if not grades or grades == self.rule(tasks):
+        excluded = [name for name in tasks if name in (*self.excluded, *exclude) and name not in refer]
+        if exclude and not referral and all(name in excluded for name, task in tasks.items() if task.refers):
+            raise InputError(f"referral: without {', '.join(excluded)}, nothing is left that could refer a patient.")
+        return self.model_copy(update={"referral": referral, "excluded": excluded, "referral_margin": 0.0})
+
+    def with_rule(self, rule: Mapping[str, int | None] | None, tasks: Tasks) -> Self:
+        """Let only these tasks refer, in place of the stored rule."""
+        if not rule:
             return self
-        return self.model_copy(update={"referral": grades, "referral_margin": 0.0})
-
-    def set_threshold(self, task: Task, grade: int, odds: float) -> None:
-        """The task reaches ``grade`` above these log odds."""
-        self.thresholds[task.name] = float(expit(np.clip(odds, -30, 30)))
-        if task.graded:
-            self.threshold_grades[task.name] = grade
-            self.grade_thresholds.pop(task.name, None)
-
-    def set_grade_thresholds(self, task: Task, odds: np.ndarray) -> None:
-        """The task reaches each grade from 1 on above its own log odds."""
-        grade = self.referable_grade(task)
-        self.set_threshold(task, grade, odds[grade - 1])
-        self.grade_thresholds[task.name] = expit(np.clip(odds, -30, 30)).tolist()
+        amended = self.amended(tasks, refer=rule, exclude=[name for name in self.rule(tasks) if name not in rule])
+        return self if amended.rule(tasks) == self.rule(tasks) else amended
 
     def rule(self, tasks: Tasks) -> dict[str, int]:
-        """The referral rule; by default any disease. In a rule, ``normal`` refers an eye that is not normal."""
-        diseases = {name: _default_grade(task) for name, task in tasks.items() if task.refers}
-        return self.referral or diseases or {next(iter(tasks)): 1}
+        """The tasks that refer, each with the grade from which it does. ``normal`` refers an eye that is not normal."""
+        rule = {
+            name: self.referable_grade(task)
+            for name, task in tasks.items()
+            if name in self.referral or (task.refers and name not in self.excluded)
+        }
+        return rule or {next(iter(tasks)): 1}
 
     def referable_grade(self, task: Task) -> int:
         return self.referral.get(task.name, _default_grade(task))
@@ -99,40 +149,31 @@ class Decisions(BaseModel):
     def probabilities(self, task: Task, logits: np.ndarray) -> np.ndarray:
         """Calibrated class probabilities (photos, classes) from the task's own logits."""
         scaling = self.calibration.get(task.name)
-        return task.probabilities(logits if scaling is None else scaling.scale * logits + np.array(scaling.bias))
+        return task.probabilities(logits if scaling is None else scaling.apply(logits))
+
+    def all_probabilities(self, tasks: Tasks, logits: np.ndarray) -> dict[str, np.ndarray]:
+        """The same for each task, from the network's logits."""
+        return {name: self.probabilities(task, logits[:, tasks.outputs(name)]) for name, task in tasks.items()}
 
     def decide(self, task: Task, probabilities: np.ndarray) -> np.ndarray:
         return self._preferences(task, probabilities).argmax(-1)
 
     def classes(self, tasks: Tasks, logits: np.ndarray) -> dict[str, np.ndarray]:
         """Each task's decision for each photo, from the network's logits."""
-        return {
-            name: self.decide(task, self.probabilities(task, logits[:, tasks.outputs(name)]))
-            for name, task in tasks.items()
-        }
+        return {name: self.decide(tasks[name], own) for name, own in self.all_probabilities(tasks, logits).items()}
 
     def refers(self, tasks: Tasks, logits: np.ndarray) -> np.ndarray:
         """Which photos have a finding that refers."""
         return self.worst_margin(tasks, logits) > self.referral_margin
 
     def worst_margin(self, tasks: Tasks, logits: np.ndarray) -> np.ndarray:
-        probabilities = {name: self.probabilities(task, logits[:, tasks.outputs(name)]) for name, task in tasks.items()}
-        return np.max(list(self.margins(tasks, probabilities).values()), axis=0)
+        return np.max(list(self.margins(tasks, self.all_probabilities(tasks, logits)).values()), axis=0)
 
     def positive_rates(self, tasks: Tasks, classes: Mapping[str, np.ndarray]) -> dict[str, float]:
         """The share of photos that each task flags; a graded one from its referable grade on."""
         return {
             name: round(float(np.mean(classes[name] >= self.referable_grade(task))), 4) for name, task in tasks.items()
         }
-
-    def keeping(self, other: "Decisions", names: Collection[str]) -> "Decisions":
-        """With another model's referral, and with its thresholds and calibration for these tasks."""
-        kept = {
-            field: getattr(self, field)
-            | {name: value for name, value in getattr(other, field).items() if name in names}
-            for field in _BY_TASK
-        }
-        return Decisions(**kept, referral=other.referral, referral_margin=other.referral_margin)
 
     def margins(self, tasks: Tasks, probabilities: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """For each task of the rule, how far each photo is past the point where its decision would refer it."""

@@ -14,7 +14,7 @@ from monai_psscreen.metrics.shift import Reference
 from monai_psscreen.settings import Side
 from monai_psscreen.tasks import Task, Tasks
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class NetworkInfo(BaseModel):
@@ -38,9 +38,16 @@ class CalibrationInfo(BaseModel):
     split: str | None = None
     datasets: list[str] = []
     photos: int
-    sensitivity: float | None = None
+    sensitivity: float | dict[str, float] | None = None
     rates: dict[str, float] = {}
     positive_rates: dict[str, float] = {}
+
+
+class TrainedPolicy(BaseModel):
+    """The policy that a model was trained or shipped with, which ``calibrate --reset`` returns to."""
+
+    decisions: Decisions
+    calibration: CalibrationInfo | None = None
 
 
 class Origin(BaseModel):
@@ -94,9 +101,13 @@ class Origin(BaseModel):
 
 
 class ModelInfo(Decisions):
-    """The content of ``model.json``."""
+    """The content of ``model.json``.
 
-    format_version: Literal[1] = 1
+    Args:
+        as_trained: None while the policy is that of training.
+    """
+
+    format_version: Literal[2] = 2
     network: NetworkInfo
     weights_sha256: str = ""
     tasks: list[Task] = Field(min_length=1)
@@ -106,6 +117,12 @@ class ModelInfo(Decisions):
     structures: dict[str, int] = Field(default_factory=dict)
     origin: Origin = Origin()
     reference: Reference | None = None
+    as_trained: TrainedPolicy | None = None
+
+    @property
+    def decisions(self) -> Decisions:
+        """The referral policy alone."""
+        return Decisions(**{name: getattr(self, name) for name in Decisions.model_fields})
 
     @property
     def id(self) -> str:
@@ -125,12 +142,25 @@ class ModelInfo(Decisions):
         if arguments.get("num_structures", 0) != len(self.structures):
             yield f"structures: the weights segment {arguments.get('num_structures', 0)}, not {len(self.structures)}."
         yield from self.faults(tasks)
+        if self.as_trained:
+            yield from (f"as_trained.{fault}" for fault in self.as_trained.decisions.faults(tasks))
         yield from code_within(arguments, "network.arguments")
         yield from code_within(list(tasks), "tasks")
 
     def with_decisions(self, decisions: Decisions, calibration: CalibrationInfo | None) -> Self:
         origin = self.origin.model_copy(update={"calibration": calibration})
         return self.model_copy(update={**dict(decisions), "origin": origin})
+
+    def calibrated(self, decisions: Decisions, calibration: CalibrationInfo) -> Self:
+        """With another policy, and still knowing that of training."""
+        trained = self.as_trained or TrainedPolicy(decisions=self.decisions, calibration=self.origin.calibration)
+        return self.with_decisions(decisions, calibration).model_copy(update={"as_trained": trained})
+
+    def uncalibrated(self) -> Self:
+        if self.as_trained is None:
+            return self
+        trained = self.with_decisions(self.as_trained.decisions, self.as_trained.calibration)
+        return trained.model_copy(update={"as_trained": None})
 
     def expected_rates(self) -> dict[str, float]:
         """The share of photos that each task flags, on the training photos or on those it was calibrated on."""
@@ -164,12 +194,26 @@ def read_info(path: Path) -> ModelInfo:
             f"{path} has format_version {version}; this release reads {FORMAT_VERSION}. Upgrade monai_psscreen."
         )
     try:
-        info = ModelInfo.model_validate(content)
+        info = _from_version_1(content) if version == 1 else ModelInfo.model_validate(content)
         faults = list(info.contradictions())
     except ValidationError as error:
         faults = explain(error)
     if faults:
         raise InputError(first_few([f"{path}: {fault}" for fault in faults], most=20, separator="\n"))
+    return info
+
+
+def _from_version_1(content: dict[str, Any]) -> ModelInfo:
+    """Version 1 listed all the tasks that refer, and calibration kept no copy of the policy that it replaced."""
+    info = ModelInfo.model_validate(content | {"format_version": FORMAT_VERSION})
+    if info.referral:
+        excluded = [task.name for task in info.tasks if task.refers and task.name not in info.referral]
+        info = info.model_copy(update={"excluded": excluded})
+    # Only the command recorded rates. What it replaced is known if training fitted nothing, and is otherwise lost.
+    calibration = info.origin.calibration
+    by_command = calibration is not None and bool(calibration.rates or calibration.positive_rates)
+    if by_command and not info.origin.settings.get("fit_thresholds"):
+        info = info.model_copy(update={"as_trained": TrainedPolicy(decisions=Decisions.default(Tasks(info.tasks)))})
     return info
 
 

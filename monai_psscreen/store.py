@@ -13,6 +13,7 @@ from torch import nn
 
 from monai_psscreen import networks
 from monai_psscreen._files import copy_file, flush_to_disk, partial_path, sha256, write_json, writing
+from monai_psscreen._results import list_runs, new_run, unused_path
 from monai_psscreen.decisions import Decisions
 from monai_psscreen.errors import InputError
 from monai_psscreen.model_info import ModelInfo, NetworkInfo, Origin, read_info
@@ -20,6 +21,8 @@ from monai_psscreen.networks.base import ScreeningNetwork
 from monai_psscreen.tasks import Tasks
 
 __all__ = ["ModelInfo", "Origin", "StoredModel", "describe"]
+
+_REPLACED = "replaced"
 
 
 def describe(network: Any, tasks: Tasks, **facts: Any) -> ModelInfo:
@@ -94,7 +97,7 @@ class StoredModel:
     @property
     def decisions(self) -> Decisions:
         """The thresholds, calibration and referral rule."""
-        return Decisions(**{name: getattr(self.info, name) for name in Decisions.model_fields})
+        return self.info.decisions
 
     @property
     def image_size(self) -> tuple[int, int]:
@@ -127,13 +130,45 @@ class StoredModel:
             raise InputError(f"{unfit} {self.weights_path}: {' '.join(str(error).split())[:300]}") from error
         return network.eval()
 
-    def save(self, network: nn.Module, info: ModelInfo) -> None:
+    def save(self, network: nn.Module, info: ModelInfo, *, keep_earlier: bool = True) -> None:
         """Store a network, as :func:`describe` describes it.
 
-        Both files are written in full before either is replaced, so a failure leaves the previous model.
+        Args:
+            keep_earlier: keep the model that it replaces, under ``runs/``.
         """
         weights = serialize({key: value.detach().cpu().contiguous() for key, value in network.state_dict().items()})
-        info = info.model_copy(update={"weights_sha256": hashlib.sha256(weights).hexdigest()})
+        if keep_earlier:
+            self.keep()
+        self._write(weights, info.model_copy(update={"weights_sha256": hashlib.sha256(weights).hexdigest()}))
+
+    def update(self, info: ModelInfo) -> None:
+        """Store a new description of the same weights. If that changes the policy, the model before it is kept."""
+        self._finish_interrupted_save()
+        if self._description.is_file() and read_info(self._description).id != info.id:
+            self.keep()
+        write_json(self._description, info.model_dump(mode="json"))
+        self._remember(info)
+        self._fit_metadata()
+
+    def replace_with(self, other: "StoredModel") -> None:
+        """Become a copy of another model. Call ``keep`` first."""
+        self._write(memoryview(other.weights_path.read_bytes()), other.info)
+
+    def keep(self, run: Path | None = None) -> None:
+        """Copy whatever is in ``models/``, readable or not, to a bundle ``replaced`` in this run or in a new one."""
+        self._finish_interrupted_save()
+        folder = unused_path((run or new_run(self.bundle_root)) / _REPLACED)
+        for path in (self.weights_path, self._description):
+            if path.is_file():
+                copy_file(path, folder / "models" / path.name)
+
+    def earlier(self) -> list["StoredModel"]:
+        """The models that this bundle has kept, oldest first."""
+        folders = [folder for run in list_runs(self.bundle_root) for folder in sorted(run.glob(f"{_REPLACED}*"))]
+        return list(map(StoredModel, folders))
+
+    def _write(self, weights: memoryview, info: ModelInfo) -> None:
+        """Both files are written in full before either is replaced, so a failure leaves the previous model."""
         contents = {self.weights_path: weights, self._description: memoryview(info.model_dump_json(indent=4).encode())}
         self._finish_interrupted_save()
         with writing(self.weights_path):
@@ -150,20 +185,6 @@ class StoredModel:
                 partial_path(path).replace(path)
         self._remember(info)
         self._fit_metadata()
-
-    def update(self, info: ModelInfo) -> None:
-        """Store a new description of the same weights."""
-        self._finish_interrupted_save()
-        write_json(self._description, info.model_dump(mode="json"))
-        self._remember(info)
-        self._fit_metadata()
-
-    def copy_to(self, folder: Path) -> None:
-        """Keep whatever is in ``models/``, readable or not, as the bundle ``folder``."""
-        self._finish_interrupted_save()
-        for path in (self.weights_path, self._description):
-            if path.is_file():
-                copy_file(path, folder / "models" / path.name)
 
     def _fit_metadata(self) -> None:
         """MONAI's checks and exports take the network's input and output from the bundle's ``metadata.json``."""

@@ -2,7 +2,7 @@
 title: Methods, at half the quick recipe
 datasets: ../datasets.yaml
 configs: [quick]
-settings: {epochs: 4, warmup_epochs: 2}
+settings: {epochs: 4, warmup_epochs: 2, fit_thresholds: false}
 seeds: [0]
 variants:
   - {name: PSScreen}

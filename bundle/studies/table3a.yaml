@@ -1,6 +1,7 @@
 # Published figures are from Zheng and Liu, BMVC 2025, in percent.
 title: Table 3a. Loss weights
 datasets: ../paper_datasets.yaml
+settings: {fit_thresholds: false}  # The paper's thresholds.
 seeds: [0, 1, 2]
 columns: [meta/mQWK, unseen/mQWK, odir/mQWK]
 variants:

@@ -2,6 +2,7 @@
 # Put VMamba's ImageNet checkpoint beside this file.
 title: Table 3b. Backbones
 datasets: ../paper_datasets.yaml
+settings: {fit_thresholds: false}  # The paper's thresholds.
 seeds: [0, 1, 2]
 columns: [meta/mQWK, unseen/mQWK, odir/mQWK]
 variants:

@@ -2,6 +2,7 @@
 # null marks a figure that was not legible in the paper's text.
 title: Table 7. Each disease, on the unseen group
 datasets: ../paper_datasets.yaml
+settings: {fit_thresholds: false}  # The paper's thresholds.
 seeds: [0, 1, 2]
 columns:
   - rfmid/normal/F

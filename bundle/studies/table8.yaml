@@ -1,6 +1,7 @@
 # Published figures are from Zheng and Liu, BMVC 2025, in percent. PSScreen's deviations were not legible in its text.
 title: Table 8. F for each disease, on ODIR
 datasets: ../paper_datasets.yaml
+settings: {fit_thresholds: false}  # The paper's thresholds.
 seeds: [0, 1, 2]
 columns:
   - odir/normal/F

@@ -1,6 +1,7 @@
 # Published figures are from Zheng and Liu, BMVC 2025, in percent.
 title: Table 9. QWK for each disease, on ODIR
 datasets: ../paper_datasets.yaml
+settings: {fit_thresholds: false}  # The paper's thresholds.
 seeds: [0, 1, 2]
 columns:
   - odir/normal/QWK

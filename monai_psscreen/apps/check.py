@@ -8,6 +8,7 @@ from pathlib import Path
 import yaml
 
 from monai_psscreen._files import write_text
+from monai_psscreen._results import unused_path
 from monai_psscreen._text import fold
 from monai_psscreen.data import Collection, Problem, Record, read_datasets
 from monai_psscreen.data.labels.inspection import inspect_photos
@@ -44,9 +45,10 @@ def check(datasets: Path, *, output: Path, as_json: bool) -> int:
         if own:
             write_contact_sheet(output / (re.sub(r"[^\w-]", "_", name) + ".jpg"), own)
     excludes = _excludes(inspection.to_exclude, records)
-    if excludes or (output / EXCLUDES).exists():
+    excludes_file = unused_path(output / EXCLUDES, mark=_EXCLUDES_HEADING.splitlines()[0])
+    if excludes or excludes_file.exists():
         entries = [{"name": name, "exclude": names} for name, names in excludes.items()]
-        write_text(output / EXCLUDES, _EXCLUDES_HEADING + yaml.safe_dump(entries, sort_keys=False, allow_unicode=True))
+        write_text(excludes_file, _EXCLUDES_HEADING + yaml.safe_dump(entries, sort_keys=False, allow_unicode=True))
 
     if as_json:
         _print_json(records, counts, problems, excludes)
@@ -57,7 +59,7 @@ def check(datasets: Path, *, output: Path, as_json: bool) -> int:
         errors = sum(problem.is_error for problem in problems)
         print(f"\n{errors} error(s), {len(problems) - errors} warning(s). Look at the prepared photos in {output}.")
         if excludes:
-            print(f"{output / EXCLUDES} lists {sum(map(len, excludes.values()))} photo(s) for exclude:.")
+            print(f"{excludes_file} lists {sum(map(len, excludes.values()))} photo(s) for exclude:.")
     return int(any(problem.is_error for problem in problems))
 
 

@@ -38,6 +38,10 @@ def export(*, bundle: Path, photos: Path | None) -> None:
     onnx = import_onnx("onnx")
     import_onnx("onnxruntime")
     model = StoredModel(bundle)
+    for path in (bundle / "models" / name for name in ONNX_FILES.values()):
+        # MONAI's own export takes the same name by default.
+        if path.exists() and b"weights_sha256" not in path.read_bytes():
+            raise InputError(f"{path} was not written by psscreen export, which would replace it. Move it first.")
     network = model.load_network()
     sample = list(islice(_real_photos(model, photos), 2 * _CALIBRATION_PHOTOS) if photos else _drawn_photos(model))
     if len(sample) < 2:

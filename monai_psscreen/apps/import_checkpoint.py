@@ -13,7 +13,6 @@ from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.networks import PSScreenNet
 from monai_psscreen.store import StoredModel, describe
 from monai_psscreen.tasks import DEFAULT_TASKS
-from monai_psscreen.workflows.runs import new_run
 
 _RENAMED = {
     "backbone.conv1.": "backbone.parts.0.",
@@ -44,7 +43,6 @@ def import_checkpoint(file: Path, *, bundle: Path) -> None:
 
     copy_bundle(bundle)
     model = StoredModel(bundle)
-    model.copy_to(new_run(bundle) / "replaced")
     origin = {"package_version": __version__, "method": "PSScreen", "imported_sha256": sha256(file)}
     model.save(network, describe(network, DEFAULT_TASKS, image_size=(512, 512), origin=origin))
     print(f"Imported {file} into {bundle}, which is ready for inference and evaluation.")

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from monai_psscreen._files import bundle_template, copy_file
+from monai_psscreen._results import unused_path
 from monai_psscreen.errors import InputError
 
 _CONTENT = ("configs/**/*", "docs/*")
@@ -20,7 +21,7 @@ def copy_bundle(folder: Path, *, model: str = "psscreen", with_datasets: bool = 
 
 
 def init(folder: Path, *, model: str, pretrained: Path | None = None) -> None:
-    if (folder / "configs" / "train.json").exists():
+    if any((folder / "configs" / name).exists() for name in ("train.json", "metadata.json")):
         raise InputError(f"{folder} already holds a bundle. Choose another folder.")
     if model == "starter":
         return _init_starter(folder, pretrained)
@@ -36,8 +37,9 @@ def _init_starter(folder: Path, pretrained: Path | None) -> None:
     if (folder / "models" / "model.pt").exists():
         raise InputError(f"{folder} already holds a model. Choose another folder.")
     backbone = backbone_file(pretrained)
-    copy_file(bundle_template("starter") / "README.md", folder / "docs" / "README.md")
+    card = unused_path(folder / "docs" / "README.md")
+    copy_file(bundle_template("starter") / "README.md", card)
     copy_bundle(folder)
     assemble(folder, backbone)
-    print(f"Made the trained bundle {folder}. It is for research; see its docs/README.md. In that folder, run:")
+    print(f"Made the trained bundle {folder}. It is for research; see {card}. In that folder, run:")
     print("python -m monai.bundle run inference --config_file configs/inference.json --dataset_dir YOUR_PHOTOS")

@@ -16,7 +16,7 @@ import yaml
 from monai.bundle import ConfigParser
 
 from monai_psscreen import __version__
-from monai_psscreen._files import copy_file, partial_path, write_json, write_text, writing
+from monai_psscreen._files import copy_file, write_json, write_text, writing
 from monai_psscreen._results import sole_writer, unused_path
 from monai_psscreen.apps.init import copy_bundle
 from monai_psscreen.apps.vendoring import oldest_versions, vendor_package
@@ -37,7 +37,7 @@ def pack(
     *, bundle: Path, output: Path, metrics: Path | None, authors: str | None, version: str, weights_url: str | None
 ) -> None:
     model = StoredModel(bundle)
-    info = model.info.model_copy(update={"origin": _without_paths(model.info.origin)})
+    info = model.info.model_copy(update={"origin": _without_paths(model.info.origin), "as_trained": None})
     output = output.resolve()
     archive = output.with_name(f"{output.name}.zip")
     if output.exists() and (output.is_file() or any(output.iterdir())):
@@ -48,7 +48,7 @@ def pack(
 
     with writing(output):
         output.parent.mkdir(parents=True, exist_ok=True)
-        with sole_writer(output), _scratch(partial_path(output)) as scratch:
+        with sole_writer(output), _scratch(output.with_name(f".{output.name}.psscreen.partial")) as scratch:
             folder = Path(scratch, output.name)
             _copy_template(folder, info.family)
             copy_file(model.weights_path, folder / "models" / "model.pt")
@@ -84,7 +84,7 @@ def pack(
 
 @contextmanager
 def _scratch(folder: Path) -> Iterator[Path]:
-    """Under a fixed name, so that the next run clears what a killed one has left."""
+    """Under a fixed name that no user would choose, so that the next run clears what a killed one has left."""
     shutil.rmtree(folder, ignore_errors=True)
     try:
         yield folder

@@ -7,7 +7,7 @@ import torch
 
 from monai_psscreen._files import atomic, bundle_template, sha256, write_json
 from monai_psscreen.errors import InputError
-from monai_psscreen.model_info import read_info
+from monai_psscreen.model_info import ModelInfo, TrainedPolicy, read_info
 from monai_psscreen.store import StoredModel, network_class, serialize
 
 _TRAINED, _DESCRIPTION, _BACKBONE = "trained.pt", "model.json", "backbone.json"
@@ -40,6 +40,15 @@ def assemble(folder: Path, backbone: Path) -> None:
     network = network_class(info.network.name)(**info.network.arguments, pretrained=backbone)
     network.load_state_dict(network.state_dict() | torch.load(shipped / _TRAINED, weights_only=True))
     StoredModel(folder).save(network, info)
+
+
+def shipped_policy(info: ModelInfo) -> TrainedPolicy | None:
+    """The starter's own policy, if this is the starter. Version 1 of ``model.json`` lost it on calibration."""
+    shipped = read_info(bundle_template("starter") / _DESCRIPTION)
+    # Its summary of the training photos is unlike any other model's, and calibration leaves that alone.
+    if info.reference != shipped.reference:
+        return None
+    return TrainedPolicy(decisions=shipped.decisions, calibration=shipped.origin.calibration)
 
 
 def ship(bundle: Path, licence: str) -> None:

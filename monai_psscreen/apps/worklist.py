@@ -68,7 +68,8 @@ def worklist(
     lists = {kind: [row for _, row in sorted(rows)[:count]] for kind, rows in ranked.items() if only in (None, kind)}
     if not any(lists.values()):
         raise InputError("There is nothing to list. Name the tasks to label with --task, or give --photos.")
-    write_csv(output, Row._fields, (row for rows in lists.values() for row in rows))
+    model_id = model.info.id
+    write_csv(output, [*Row._fields, "model"], ([*row, model_id] for rows in lists.values() for row in rows))
     print(f"Wrote {output}: {len(lists.get(CHECK, []))} label(s) to check and {len(lists.get(LABEL, []))} to give.")
     print("Have graders fill in its column label, then name the file under corrections: in the datasets file.")
 
@@ -105,7 +106,7 @@ def _doubtful_labels(
     possible = task.possible(np.stack([task.encode(records[index].labels[task.name]) for index in known]))
     # Calibrated to this dataset first, or a camera that shifts every score would fill the list.
     scaling = fit_scaling(task, logits[known], possible, decisions.calibration.get(task.name))
-    for index, chances in zip(known, task.probabilities(scaling.scale * logits[known] + scaling.bias), strict=True):
+    for index, chances in zip(known, task.probabilities(scaling.apply(logits[known])), strict=True):
         label = records[index].labels[task.name]
         chance = min(chances[min(label) :].sum(), chances[: max(label) + 1].sum())
         reason = f"{CHECK}: the model gives this label or one beyond it a chance of {chance:.1%}"

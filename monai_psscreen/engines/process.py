@@ -21,7 +21,7 @@ from monai_psscreen.store import StoredModel
 from monai_psscreen.workflows.command_line import given_configs, on_command_line, show_cause, take_as_typed, typed_flags
 from monai_psscreen.workflows.config import calling, frames, texts
 from monai_psscreen.workflows.monai_algo import fit_to_algo
-from monai_psscreen.workflows.overrides import check_overrides
+from monai_psscreen.workflows.overrides import check_overrides, pass_on_settings
 
 __all__ = ["finalize", "initialize"]
 
@@ -56,6 +56,7 @@ def _check_config(workflow: ConfigWorkflow) -> None:
     parser = workflow.parser
     if not any(frame.f_code is inspect.unwrap(bundle.load).__code__ for frame in frames()):
         flags = typed_flags(sys.argv[1:]) if on_command_line() else {}
+        pass_on_settings(parser)
         take_as_typed(parser, flags)
         check_overrides(workflow, files=given_configs(flags))
     elif any(text.startswith(("$", "@")) for text in texts(parser.get("network_def"))):

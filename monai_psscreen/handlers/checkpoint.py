@@ -2,31 +2,30 @@
 
 import logging
 import pickle
+import shutil
 from typing import Any
 
-import numpy as np
 import torch
 from ignite.engine import Engine, Events
 
 from monai_psscreen._distributed import from_main, is_main
 from monai_psscreen._files import atomic
 from monai_psscreen.errors import InputError
-from monai_psscreen.handlers.reference import add_reference
-from monai_psscreen.metrics.calibration import fit_decisions
-from monai_psscreen.metrics.site_thresholds import fit_across_sites
-from monai_psscreen.model_info import CalibrationInfo
-from monai_psscreen.store import ModelInfo, StoredModel, serialize
+from monai_psscreen.handlers.finishing import finish_model
+from monai_psscreen.store import StoredModel, serialize
 from monai_psscreen.workflows import RunRecord
 
 __all__ = ["CheckpointHandler"]
 
 logger = logging.getLogger(__name__)
 
-_STATE_VERSION = 1
+_STATE_VERSION = 2
 
 
 class CheckpointHandler:
     """After each validation, store the model if it is the best so far; after each epoch, the state for resuming.
+
+    Both stay in the run's folder. When training ends, the best model gets its referral policy and moves to ``models/``.
 
     The best model has the highest validation mF, or what ``keep`` names, among the epochs after the method's warm-up,
     or among all epochs while there is no later one. Without such a figure it is the latest. Attach this after the
@@ -40,6 +39,7 @@ class CheckpointHandler:
         self._record, self._settings = plan, plan.data.settings
         self._validator = validator
         self._best: dict[str, Any] | None = None
+        self._stored: str | None = None
 
     def attach(self, engine: Engine) -> None:
         engine.add_event_handler(Events.STARTED, self._restore)
@@ -80,6 +80,11 @@ class CheckpointHandler:
             raise InputError(f"Cannot resume: {path} is damaged. Leave --resume out to start a new run.") from error
         if state["format_version"] > _STATE_VERSION:
             raise InputError(f"{path} was written by a newer release. Upgrade monai_psscreen.")
+        # Version 1 kept an unfinished run's best model in models/.
+        if state["format_version"] == 1 and self._holds_this_run():
+            model = StoredModel(self._settings.bundle_root)
+            if model.info.reference is None:
+                StoredModel(self._record.folder).replace_with(model)
         return state
 
     def _validate_last(self, engine: Engine) -> None:
@@ -94,34 +99,14 @@ class CheckpointHandler:
         rank = [engine.method.warmed_up, engine.state.epoch if score is None else score]
         if self._best is not None and rank <= self._best["rank"]:
             return
-        model = StoredModel(self._settings.bundle_root)
-        if not self._holds_this_run(model):
-            # After the first time, it was put there while the run was stopped.
-            again = "" if self._best is None else f"_in_epoch_{engine.state.epoch}"
-            model.copy_to(self._record.folder / f"replaced{again}")
         info = self._record.describe(engine, validation.metric_details)
-        model.save(engine.network, self._calibrated(info) if self._settings.fit_thresholds else info)
+        StoredModel(self._record.folder).save(engine.network, info, keep_earlier=False)
         self._best = {"rank": rank, "epoch": engine.state.epoch, "mF": validation.metrics.get("mF")}
         logger.info("Kept the model of epoch %d.", engine.state.epoch)
 
-    def _calibrated(self, info: ModelInfo) -> ModelInfo:
-        """With thresholds that are fitted on the validation photos."""
-        state, data = self._validator.state, self._record.data
-        if not data.collection.split("valid"):
-            return info
-        if self._settings.fit_thresholds == "sites":
-            sites = np.array([data.collection.sites[dataset] for dataset in state.scores.datasets])
-            decisions = fit_across_sites(state.logits, state.scores, data.tasks, info, sites)
-        else:
-            decisions, _ = fit_decisions(state.logits, state.scores, data.tasks, info, sensitivity=None)
-        datasets = list(state.scores.by_dataset())
-        return info.with_decisions(
-            decisions, CalibrationInfo(split="valid", datasets=datasets, photos=len(state.logits))
-        )
-
-    def _holds_this_run(self, model: StoredModel) -> bool:
+    def _holds_this_run(self) -> bool:
         try:
-            return model.info.origin.run == self._record.folder.name
+            return StoredModel(self._settings.bundle_root).info.origin.run == self._record.folder.name
         except InputError:
             return False
 
@@ -131,13 +116,21 @@ class CheckpointHandler:
         with atomic(self._record.folder / "state.pt") as partial:
             partial.write_bytes(serialize(state))
 
-    def _conclude(self, engine: Engine) -> None:
-        model = StoredModel(self._settings.bundle_root)
-        if not self._holds_this_run(model):
+    def _conclude(self, engine: Any) -> None:
+        """Only now does the run's model take the place of the one in use."""
+        model, best = StoredModel(self._settings.bundle_root), StoredModel(self._record.folder)
+        if best.weights_path.is_file():
+            datasets = engine.data_loader.dataset, self._validator.data_loader.dataset
+            best.info = finish_model(best, self._record.data, *datasets, device=engine.state.device)
+            # In a federation the trainer ends once in every round, and those models are only steps on the way.
+            if self._stored is None or not self._holds_this_run() or model.info.id != self._stored:
+                model.keep(self._record.folder)
+            model.replace_with(best)
+            self._stored = model.info.id
+            shutil.rmtree(best.weights_path.parent)
+        if not self._holds_this_run():
             logger.warning("Done, but models/ holds another model: it was put there after this run's best epoch.")
         elif self._best is not None:
-            if model.info.reference is None:
-                add_reference(model, self._record.data, engine)
             score = "undefined" if self._best["mF"] is None else f"{self._best['mF']:.4f}"
-            folder = self._settings.bundle_root / "models"
-            logger.info("Done. %s holds the model of epoch %d (validation mF %s).", folder, self._best["epoch"], score)
+            message = "Done. %s holds model %s, of epoch %d (validation mF %s)."
+            logger.info(message, model.weights_path.parent, model.info.id, self._best["epoch"], score)

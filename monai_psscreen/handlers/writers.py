@@ -10,7 +10,7 @@ from ignite.engine import Engine, Events
 
 from monai_psscreen._distributed import is_main
 from monai_psscreen._files import write_json
-from monai_psscreen._results import publish, sole_writer
+from monai_psscreen._results import has_mark, publish, sole_writer
 from monai_psscreen._spreadsheet import write_columns
 from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.metrics.clinical import ClinicalMetrics
@@ -37,12 +37,7 @@ logger = logging.getLogger(__name__)
 
 def _ours(folder: Path, marks: Mapping[str, str]) -> list[str]:
     """An earlier run's file would pass for this run's. A user's file of the same name lacks the mark, and stays."""
-
-    def has_mark(name: str) -> bool:
-        with (folder / name).open("rb") as file:
-            return marks[name].encode() in file.read(1000)
-
-    return [name for name in marks if (folder / name).is_file() and has_mark(name)]
+    return [name for name, mark in marks.items() if has_mark(folder / name, mark)]
 
 
 class EvaluationWriter:
@@ -110,10 +105,11 @@ class EvaluationWriter:
                 logger.warning(
                     "%s leaves out %d photo(s) whose grades do not settle it.", " / ".join(names), row["left_out"]
                 )
-        staging = settings.output_dir / "evaluation.partial"
+        staging = settings.output_dir / "evaluation.psscreen.partial"
         with sole_writer(settings.output_dir, wait=True):
             try:
-                write_scores(staging / SCORES, scores, [record.name for record in evaluation.records])
+                names = [record.name for record in evaluation.records]
+                write_scores(staging / SCORES, scores, names, model_id=content["model_id"])
                 write_json(staging / "metrics.json", content)
                 if settings.report:
                     from monai_psscreen.reports.evaluation_page import write_evaluation_page  # loads scikit-learn

@@ -7,22 +7,25 @@ from pathlib import Path
 from PIL import Image, ImageDraw
 
 from monai_psscreen._files import atomic
+from monai_psscreen._results import unused_path
 from monai_psscreen._threads import map_in_threads
 from monai_psscreen.data import Record
 from monai_psscreen.transforms.preparation import prepare_photo
 from monai_psscreen.transforms.reading import PhotoError
 
 _SIDE, _CAPTION, _COLUMNS, _MOST = 160, 28, 10, 60
+_MARK = "A contact sheet of psscreen check"
 
 
 def write_contact_sheet(path: Path, records: Sequence[Record]) -> None:
+    """Any other file at ``path`` stays, and the sheet gets a number."""
     sample = records[:: math.ceil(len(records) / _MOST)]
     columns = min(len(sample), _COLUMNS)
     sheet = Image.new("RGB", (columns * _SIDE, math.ceil(len(sample) / columns) * (_SIDE + _CAPTION)))
     for index, tile in enumerate(map_in_threads(_tile, sample)):
         sheet.paste(tile, (index % columns * tile.width, index // columns * tile.height))
-    with atomic(path) as partial:
-        sheet.save(partial, "JPEG", quality=88)
+    with atomic(unused_path(path, mark=_MARK)) as partial:
+        sheet.save(partial, "JPEG", quality=88, comment=_MARK)
 
 
 def _tile(record: Record) -> Image.Image:

@@ -31,14 +31,15 @@ from monai_psscreen.networks.disc_finder import UNSURE_BELOW
 from monai_psscreen.store import StoredModel
 from monai_psscreen.structures import CUP_TO_DISC, has_cup_and_disc
 from monai_psscreen.tasks import NORMAL, Task
+from monai_psscreen.transforms.quality import MAY_BE_DISEASE
 from monai_psscreen.workflows.trust import judge
 
 OUTLYING = "unlike both the training photos and the others here"
 POOR_QUALITY, NO_DISC = "too poor to be read with confidence", "the optic disc was not found, so it was not judged"
 DISPUTED = "its table row, header or name disagree on which eye it shows"
-# Disease causes the first three too, as cataract does, and a finding counts in either eye. So these warnings cannot
+# Disease causes all but the last too, as cataract does, and a finding counts in either eye. So these warnings cannot
 # clear a patient, but let a finding refer.
-_LET_REFER = (OUTLYING, POOR_QUALITY, NO_DISC, DISPUTED)
+_LET_REFER = (*MAY_BE_DISEASE, OUTLYING, POOR_QUALITY, NO_DISC, DISPUTED)
 MISSING = "missing from the folder"
 # On the ICDR scale, grade 3 is severe and grade 4 is proliferative.
 _URGENT_GRADES = {"diabetic_retinopathy": 3}

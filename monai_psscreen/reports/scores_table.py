@@ -20,7 +20,7 @@ def label_text(possible: np.ndarray) -> str:
     return "" if possible.all() else "|".join(map(str, np.flatnonzero(possible)))
 
 
-def write_scores(path: Path, scores: Scores, names: Sequence[str]) -> None:
+def write_scores(path: Path, scores: Scores, names: Sequence[str], *, model_id: str) -> None:
     columns: dict[str, Sequence[object]] = {
         "dataset": scores.datasets.tolist(),
         "group": [scores.groups[dataset] for dataset in scores.datasets],
@@ -35,7 +35,7 @@ def write_scores(path: Path, scores: Scores, names: Sequence[str]) -> None:
     for name, values in scores.overlaps.items():
         for metric, figures in zip(OVERLAP_METRICS, values.T, strict=True):
             columns[f"{name}_{metric}"] = list(map(as_figure, figures))
-    write_columns(path, columns)
+    write_columns(path, columns | {"model": [model_id] * len(names)})
 
 
 def read_scores(folder: Path) -> tuple[Scores, list[str]]:

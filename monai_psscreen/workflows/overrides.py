@@ -9,6 +9,7 @@ from typing import Any, cast
 from monai.bundle import ConfigParser, ConfigWorkflow
 from monai.bundle.utils import DEFAULT_MLFLOW_SETTINGS
 
+from monai_psscreen import settings
 from monai_psscreen.errors import InputError, did_you_mean
 from monai_psscreen.workflows.config import comparable, installed_configs, parts, reachable, texts
 
@@ -22,6 +23,18 @@ _HINTS = {
     "output_dir": " Training writes to runs/ and models/ within bundle_root.",
     **dict.fromkeys(("preprocessing", "postprocessing"), " Only MONAI Label and Deploy read it."),
 }
+
+
+def pass_on_settings(parser: ConfigParser) -> None:
+    """Every setting that is given takes effect, also where the user's copy of the config does not list it."""
+    wired = parser.get("settings")
+    kind = getattr(settings, str(parser.get("settings#_target_")).rpartition(".")[2], None)
+    if kind is None:
+        return
+    unlisted = {f"settings#{name}": f"@{name}" for name in kind.model_fields if name in parser and name not in wired}
+    if unlisted:
+        parser.update(unlisted)
+        parser.parse(reset=True)
 
 
 def check_overrides(workflow: ConfigWorkflow, *, files: Iterable[Path] = ()) -> None:

@@ -9,12 +9,13 @@ from monai.bundle import ConfigParser
 
 from monai_psscreen import __version__, store
 from monai_psscreen._distributed import from_main
+from monai_psscreen._results import new_run
 from monai_psscreen.errors import InputError
 from monai_psscreen.model_info import DatasetInfo
 from monai_psscreen.settings import GCNetSettings
 from monai_psscreen.store import ModelInfo, Origin
 from monai_psscreen.workflows.config import as_built, calling, comparable, installed_configs, parts, reachable
-from monai_psscreen.workflows.runs import latest_run, new_run, seen_fingerprints
+from monai_psscreen.workflows.runs import latest_run, seen_fingerprints
 from monai_psscreen.workflows.training import TrainingData
 
 __all__ = ["RunRecord", "open_run"]
@@ -23,7 +24,8 @@ __all__ = ["RunRecord", "open_run"]
 _RECIPE = ("method", "loss", "optimizer", "lr_scheduler", "train::random_transforms", "train::augmentation")
 # What a run had, if its record does not say.
 _UNRECORDED: dict[str, Any] = {"loss": None, "random_transforms": []}
-_MAY_GROW = ("epochs", "max_epochs")
+# A run may grow longer, and its thresholds are fitted only once it has ended.
+_MAY_CHANGE = ("epochs", "max_epochs", "fit_thresholds")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,7 +96,7 @@ class RunRecord:
         return {record.fingerprint for record in self.data.collection.split("train")} | (inherited or set())
 
     def describe(self, trainer: Any, validation: dict[str, Any]) -> ModelInfo:
-        """The model as it is after the trainer's latest epoch."""
+        """The model as it is after the trainer's latest epoch, with the paper's thresholds."""
         data, built = self.data, self.built(trainer)
         origin = Origin(
             package_version=__version__,
@@ -111,10 +113,7 @@ class RunRecord:
             **self._ancestry(),
         )
         facts = {"image_size": data.image_size, "crop": data.crop, "structures": data.structures_of(trainer.network)}
-        info = store.describe(trainer.network, data.tasks, family=self.family, origin=origin, **facts)
-        if data.parent is None:
-            return info
-        return info.model_copy(update=dict(info.keeping(data.parent.decisions, data.unlabelled_tasks)))
+        return store.describe(trainer.network, data.tasks, family=self.family, origin=origin, **facts)
 
     def _settings_in_effect(self, trainer: Any, built: dict[str, Any]) -> dict[str, Any]:
         """An override of a part, such as ``optimizer``, goes past the setting that it would otherwise take."""
@@ -151,7 +150,7 @@ def open_run(data: TrainingData) -> RunRecord:
 def _changes(earlier: dict[str, Any], now: dict[str, Any]) -> list[str]:
     def lasting(value: Any) -> Any:
         return (
-            {key: inner for key, inner in value.items() if key not in _MAY_GROW} if isinstance(value, dict) else value
+            {key: inner for key, inner in value.items() if key not in _MAY_CHANGE} if isinstance(value, dict) else value
         )
 
     return [

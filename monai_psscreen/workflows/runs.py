@@ -2,12 +2,11 @@
 
 import json
 import logging
-import re
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from monai_psscreen._results import list_runs
 from monai_psscreen.data import Record
 from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.store import StoredModel
@@ -19,14 +18,8 @@ SETTINGS = "settings.json"
 WIRING = "wiring.json"
 
 
-def new_run(bundle_root: Path) -> Path:
-    """A folder that does not exist yet. Runs are numbered, so their order does not depend on a clock."""
-    number = max((number for number, _ in _runs(bundle_root)), default=0) + 1
-    return bundle_root / "runs" / f"{number:03d}_{datetime.now(UTC):%Y-%m-%d_%H%M%S}"
-
-
 def latest_run(bundle_root: Path) -> Path | None:
-    return next((run for _, run in sorted(_runs(bundle_root), reverse=True) if (run / SETTINGS).is_file()), None)
+    return next((run for run in reversed(list_runs(bundle_root)) if (run / SETTINGS).is_file()), None)
 
 
 def read_summary(run: Path) -> dict[str, Any]:
@@ -42,10 +35,6 @@ def began_without(bundle_root: Path, setting: str) -> bool:
     """Whether the latest run is from a release that lacked this setting."""
     run = latest_run(bundle_root)
     return run is not None and setting not in read_summary(run)["settings"]
-
-
-def _runs(bundle_root: Path) -> list[tuple[int, Path]]:
-    return [(int(match[1]), run) for run in bundle_root.glob("runs/*") if (match := re.match(r"(\d+)_", run.name))]
 
 
 def seen_fingerprints(model: StoredModel) -> set[str] | None:

@@ -72,7 +72,9 @@ class DecideFromLogitsd(MapTransform):
         super().__init__(keys)
         if bundle_root is None:
             self._tasks = Tasks(Task(name=name, descriptions=((name,),) * count) for name, count in outputs.items())
-            self._decisions = Decisions(**decisions)
+            # These tasks do not say which are about quality, so a config's rule lists all that refer.
+            excluded = list(outputs) if decisions.get("referral") else decisions.get("excluded", [])
+            self._decisions = Decisions(**{**decisions, "excluded": excluded})
         else:
             model = StoredModel(bundle_root)
             self._tasks, self._decisions = model.tasks, model.decisions

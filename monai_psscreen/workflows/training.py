@@ -4,7 +4,7 @@ import logging
 import math
 from collections import Counter
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -12,7 +12,11 @@ from torch import nn
 
 from monai_psscreen.data import Collection, read_datasets
 from monai_psscreen.data.labels.annotations import keep_masks, refuse_bad_masks
+from monai_psscreen.decisions import Decisions
 from monai_psscreen.errors import InputError, did_you_mean
+from monai_psscreen.metrics.calibration import MIN_CASES
+from monai_psscreen.metrics.policy import Aim, Goal
+from monai_psscreen.metrics.sample import YES_NO_HINT, Cases, possible_classes
 from monai_psscreen.networks import Backbone, embed_descriptions
 from monai_psscreen.networks.base import Embedder
 from monai_psscreen.networks.segmenting import SegmentingNetwork
@@ -50,11 +54,31 @@ class TrainingData:
         """Those that training photos are labelled for, and ``task_names`` gives no output."""
         return [name for name in self.collection.trained_tasks() if name not in self.tasks]
 
+    @cached_property
+    def kept_tasks(self) -> list[str]:
+        """Those of the model to fine-tune that the training photos cannot teach, for lack of positives or negatives."""
+        if self.parent is None:
+            return []
+        possible = possible_classes(self.tasks, [record.labels for record in self.collection.split("train")])
+        return [
+            name
+            for name, task in self.parent.tasks.items()
+            if not Cases.of(possible[name], self.parent.decisions.referable_grade(task)).enough
+        ]
+
     @property
-    def unlabelled_tasks(self) -> list[str]:
-        """Those of the model to fine-tune that no training photo is labelled for."""
-        labelled = self.collection.trained_tasks()
-        return [name for name in (self.parent.tasks if self.parent else ()) if name not in labelled]
+    def earlier_policy(self) -> Decisions:
+        return self.parent.decisions if self.parent else Decisions()
+
+    @property
+    def aim(self) -> Aim:
+        """What the model's thresholds are fitted for."""
+        asked = self.settings.fit_thresholds
+        goal: Goal = "paper" if asked is False else "sensitivity" if asked is True else asked
+        # A recipe's choice is for a new model. A fine-tuned one replaces a policy in use, at the site of its photos.
+        if self.parent and goal != "f1":
+            goal = "sensitivity"
+        return Aim(goal=goal, sensitivity=self.settings.sensitivity)
 
     def log(self) -> None:
         self.collection.log()
@@ -66,6 +90,13 @@ class TrainingData:
         taught = {*self.collection.trained_tasks(), *(self.parent.tasks if self.parent else ())}
         if untaught := [name for name in self.tasks if name not in taught]:
             logger.warning("No training photo is labelled for %s, so those outputs learn nothing.", ", ".join(untaught))
+        if self.parent and not self.settings.fit_thresholds:
+            logger.warning("fit_thresholds false is for a new model. Fine-tuning always fits the tasks it teaches.")
+        for name in self.kept_tasks:
+            if self.settings.keep_tasks and name in self.collection.trained_tasks():
+                hint = f" {YES_NO_HINT}" if self.tasks[name].graded else ""
+                message = "%s stays as it is, because teaching it takes %d positives and as many negatives.%s"
+                logger.warning(message, name, MIN_CASES, hint)
         if not self.collection.split("valid"):
             logger.warning("There are no validation photos, so the last epoch's model is kept.")
 
@@ -120,7 +151,7 @@ def training_data(settings: RunSettings) -> TrainingData:
             keep_masks(collection.records, settings.max_masks, seed=settings.seed)
         structures = (parent and parent.structures) or collection.structures
         collection.require_structures(structures)
-    return TrainingData(
+    data = TrainingData(
         settings=settings,
         collection=collection,
         tasks=_outputs(collection, settings.task_names, parent.tasks if parent else Tasks([])),
@@ -129,6 +160,10 @@ def training_data(settings: RunSettings) -> TrainingData:
         structures=structures,
         parent=parent,
     )
+    data.aim.check_targets(data.earlier_policy.rule(data.tasks))
+    if not parent and data.aim.goal != "sensitivity" and settings.sensitivity != TrainingSettings().sensitivity:
+        raise InputError("sensitivity has no effect with this recipe's fit_thresholds. Add --fit_thresholds true.")
+    return data
 
 
 def _outputs(collection: Collection, names: list[str], kept: Tasks) -> Tasks:
@@ -184,9 +219,9 @@ def start_network(
     for backbone in (module for module in network.modules() if isinstance(module, Backbone)):
         backbone.freeze(data.settings.frozen_stages)
         backbone.checkpointing = checkpointing
-    if data.settings.keep_tasks and (kept := data.unlabelled_tasks):
-        logger.info("Keeping %s as they are, so only the labelled tasks' own weights train.", ", ".join(kept))
-        network.hold_outputs(data.tasks.outputs_of(kept))
+    if data.settings.keep_tasks and data.kept_tasks:
+        logger.info("Keeping %s as they are, so only the other tasks' own weights train.", ", ".join(data.kept_tasks))
+        network.hold_outputs(data.tasks.outputs_of(data.kept_tasks))
     return network
 
 

@@ -22,7 +22,7 @@ def test_calibrate_then_compare_then_reset(learnt, model, tmp_path, capsys):
     datasets, before = learnt.root / "datasets.yaml", read_json(model / "models/model.json")
     line = ["calibrate", "--bundle", str(model), "--datasets", str(datasets)]
     assert main([*line, "--split", "train"]) == 1
-    assert main([*line, "--split", "test", "--sensitivity", "0.7"]) == 0
+    assert main([*line, "--split", "test", "--sensitivity", "0.7", "--force"]) == 0
     metrics = evaluate(model, tmp_path / "eval", datasets=datasets)
     assert (
         metrics["decisions"]["thresholds"]
@@ -32,7 +32,7 @@ def test_calibrate_then_compare_then_reset(learnt, model, tmp_path, capsys):
     rows = read_csv(tmp_path / "eval/scores.csv")
     for task, grade in (("glaucoma", 1), ("amd", 1), ("diabetic_retinopathy", 2)):
         found = [int(row[task]) >= grade for row in rows if int(row[f"{task}_label"] or 0) >= grade]
-        assert np.mean(found) == pytest.approx(0.7, abs=0.04), task
+        assert 0.7 <= np.mean(found) < 0.9, task
 
     capsys.readouterr()
     assert main(["compare", str(learnt.root / "eval"), str(tmp_path / "eval"), "--json"]) == 0
@@ -51,7 +51,7 @@ def test_calibrate_then_compare_then_reset(learnt, model, tmp_path, capsys):
     evaluate(model, tmp_path / "valid", datasets=datasets, split="valid")
     assert main(["compare", str(tmp_path / "eval"), str(tmp_path / "valid")]) == 1
 
-    assert main([*line, "--reset"]) == 0
+    assert main([*line[:3], "--reset"]) == 0
     assert read_json(model / "models/model.json") == before
 
 

@@ -48,7 +48,7 @@ def test_a_run_leaves_a_model_and_its_record(trained):
     info = read_json(trained / "models/model.json")
     assert [task["name"] for task in info["tasks"]] == ["normal", "glaucoma", "cataract", "amd", "diabetic_retinopathy"]
     assert (info["format_version"], info["image_size"], info["origin"]["settings"]["pretrained"]) == (
-        1,
+        2,
         [48, 48],
         False,
     )
@@ -72,7 +72,9 @@ def test_the_same_seed_gives_the_same_weights_and_a_replaced_model_is_kept(train
 
 
 @pytest.mark.slow
-def test_a_fresh_process_repeats_the_validation_figures(trained, sites, tmp_path):
+def test_a_fresh_process_repeats_the_validation_figures(tiny, sites, tmp_path):
+    trained = tmp_path / "trained"
+    run("train", bundle_root=trained, fit_thresholds=False, **tiny)
     flags = {"bundle_root": trained, "dataset_dir": sites.root, "split": "valid", "output_dir": 2024, "report": "false"}
     subprocess.run(command("evaluate", **flags, device="cpu"), cwd=tmp_path, check=True)
     logged = read_json(trained / "models/model.json")["origin"]["validation"]
@@ -168,7 +170,9 @@ def test_a_run_killed_during_a_save_resumes_to_the_same_weights(trained, tiny, t
     killed.start()
     killed.join()
     assert killed.exitcode == -signal.SIGKILL
-    assert same_weights(StoredModel(tmp_path).load_network().state_dict(), weights(trained))
+    (best,) = tmp_path.glob("runs/*")
+    assert same_weights(StoredModel(best).load_network().state_dict(), weights(trained))
+    assert not (tmp_path / "models").exists()
     run("train", bundle_root=tmp_path, resume="true", **tiny)
     assert same_weights(final_state(tmp_path), final_state(trained))
     assert same_weights(weights(tmp_path), weights(trained))
@@ -210,16 +214,14 @@ def test_a_diverging_run_leaves_the_last_good_model(trained, bundle, tiny):
 
 @pytest.mark.skipif(not os.access("/dev/full", os.W_OK), reason="needs /dev/full")
 @pytest.mark.parametrize("file", ["model.pt", "model.json"])
-def test_a_full_disk_leaves_the_last_good_model(trained, tiny, tmp_path, file):
-    trainer = trainer_of(tmp_path, **tiny)
-    full = tmp_path / "models" / f"{file}.partial"
-    trainer.add_event_handler(Events.EPOCH_STARTED(once=2), lambda: full.symlink_to("/dev/full"))
+def test_a_full_disk_leaves_the_last_good_model(trained, bundle, tiny, file):
+    trainer = trainer_of(bundle, **tiny, seed=1)
+    (bundle / "models" / f"{file}.partial").symlink_to("/dev/full")
     with pytest.raises(InputError, match="No space left on device"):
         trainer.run()
-    assert read_json(tmp_path / "models/model.json")["origin"]["epoch"] == 1
-    StoredModel(tmp_path).load_network()
-    run("train", bundle_root=tmp_path, resume=True, **tiny)
-    assert same_weights(weights(tmp_path), weights(trained))
+    assert same_weights(StoredModel(bundle).load_network().state_dict(), weights(trained))
+    run("train", bundle_root=bundle, resume=True, **tiny, seed=1)
+    assert StoredModel(bundle).info.origin.settings["seed"] == 1
 
 
 def test_photos_that_were_trained_on_are_refused(trained, sites, tmp_path):
@@ -248,7 +250,7 @@ def test_fine_tuning_keeps_the_old_tasks_and_adds_new_ones(trained, tiny, sites,
 
 def test_fine_tuning_a_model_without_its_record_gives_no_all_clear(bundle, tiny, sites):
     shutil.rmtree(bundle / "runs")
-    run("train", bundle_root=bundle / "tuned", finetune=bundle, **tiny)
+    run("train", bundle_root=bundle / "tuned", finetune=bundle, force=True, **tiny)
     assert evaluate(bundle / "tuned", bundle / "eval", datasets=sites.datasets)["photos_trained_on"] is None
 
 
@@ -256,7 +258,7 @@ def test_a_model_that_does_not_match_its_description_is_refused(bundle):
     description = bundle / "models/model.json"
     text = description.read_text()
     for old, new, message in [
-        ('"format_version": 1', '"format_version": 2', "Upgrade"),
+        ('"format_version": 2', '"format_version": 3', "Upgrade"),
         ('"weights_sha256": "', '"weights_sha256": "0', "is not the file"),
         ('"PSScreenNet"', '"embed_descriptions"', "has no network"),
     ]:

@@ -1,5 +1,7 @@
 """What keeps the robust recipe from learning a camera in place of a disease."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
@@ -10,8 +12,8 @@ from monai_psscreen import Screener
 from monai_psscreen.data.synthetic import Camera, draw_fundus
 from monai_psscreen.decisions import Decisions
 from monai_psscreen.methods.cross_site import _site_offsets
-from monai_psscreen.metrics.scores import Scores
-from monai_psscreen.metrics.site_thresholds import fit_across_sites
+from monai_psscreen.metrics.policy import Aim, fit_policy
+from monai_psscreen.metrics.sample import Sample
 from monai_psscreen.networks import TwoViewNet
 from monai_psscreen.store import StoredModel
 from monai_psscreen.tasks import DEFAULT_TASKS, Task, Tasks
@@ -69,9 +71,8 @@ def test_a_sites_offset_is_its_prior_and_a_task_that_only_sites_tell_apart_is_na
 
 
 def fitted(tasks, logits, labels, sites):
-    codes = np.stack([tasks.encode(each) for each in labels])
-    scores = Scores.from_logits(logits, codes, tasks=tasks, decisions=Decisions(), datasets=sites, groups={})
-    return fit_across_sites(logits, scores, tasks, Decisions.default(tasks), np.array(sites)).classes(tasks, logits)
+    sample = replace(Sample.for_calibration(tasks, logits, labels), sites=np.array(sites))
+    return fit_policy(sample, Aim(goal="sites"), Decisions())[0].classes(tasks, logits)
 
 
 def test_a_task_from_one_small_site_does_not_fire_on_half_of_another():

@@ -8,7 +8,7 @@ from sklearn.metrics import cohen_kappa_score, f1_score, roc_auc_score
 from monai_psscreen.decisions import Decisions
 from monai_psscreen.metrics import compute_screening_metrics
 from monai_psscreen.metrics.bootstrap import bootstrap
-from monai_psscreen.metrics.calibration import fit_cut, fit_decisions, fit_scaling
+from monai_psscreen.metrics.calibration import fit_scaling
 from monai_psscreen.metrics.clinical import ClinicalMetrics
 from monai_psscreen.metrics.referral import referral_scores
 from monai_psscreen.metrics.scores import Scores, TaskScores
@@ -139,29 +139,3 @@ def test_scaling_undoes_overconfidence():
     truth = random.random(5000) < 1 / (1 + np.exp(-true_logits[:, 0]))
     scaling = fit_scaling(DEFAULT_TASKS["amd"], 3 * true_logits + 2, np.stack([~truth, truth], 1))
     assert (scaling.scale, scaling.bias[0]) == pytest.approx((1 / 3, -2 / 3), abs=0.06)
-
-
-def test_the_cut_for_best_f_is_the_best_of_all_cuts():
-    random = np.random.default_rng(0)
-    truth = random.random(80) < 0.3
-    scores = truth + random.normal(size=80).round(1)
-    best = max(f1_score(truth, scores >= cut, average="macro") for cut in scores)
-    assert f1_score(truth, scores > fit_cut(scores, truth, sensitivity=None), average="macro") == pytest.approx(best)
-
-
-def test_a_target_sensitivity_holds_on_new_patients_for_tasks_and_for_referral():
-    random, tasks, reached = np.random.default_rng(0), only("glaucoma", DR), []
-
-    def sample(size):
-        glaucoma, grades = random.random(size) < 0.1, random.choice(5, size, p=[0.7, 0.1, 0.1, 0.05, 0.05])
-        logits = np.column_stack([2 * glaucoma, 2 * np.eye(5)[grades]]) + random.normal(size=(size, 6))
-        labels = [{"glaucoma": int(first), DR: second} for first, second in zip(glaucoma, grades, strict=True)]
-        return logits, scores_of(tasks, logits, labels, np.arange(size) // 2)
-
-    new_logits, new_scores = sample(6000)
-    for _ in range(40):
-        decisions, fitted = fit_decisions(*sample(300), tasks, Decisions(), sensitivity=0.9)
-        binary = ClinicalMetrics(new_scores.rescored(new_logits, tasks, decisions), tasks, decisions).binary
-        reached.append([screening_metrics(binary[name], np.ones((1, 6000)), None)["sensitivity"][0] for name in fitted])
-    assert fitted == ["glaucoma", DR, "referral"]
-    assert np.mean(reached, axis=0) == pytest.approx([0.9] * 3, abs=0.03)

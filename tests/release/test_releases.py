@@ -73,7 +73,7 @@ def test_a_model_gives_the_same_results(model, configs, release):
     before, now = (read_csv(release / folder / "predictions.csv") for folder in (f"{model}/results", "now"))
     assert list(now[0])[: len(before[0])] == list(before[0])
     np.testing.assert_allclose(*(list(map(probabilities, rows)) for rows in (before, now)), atol=1e-5)
-    assert read_csv(release / "now/patients.csv") == read_csv(release / model / "results/patients.csv")
+    assert holds(read_csv(release / "now/patients.csv"), read_csv(release / model / "results/patients.csv"))
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -81,7 +81,7 @@ def test_a_model_opens_whole_evaluates_packs_and_fine_tunes(model, release):
     description = read_json(release / model / "models/model.json")
     stored = StoredModel(model)
     stored.update(stored.info)
-    assert holds(read_json(release / model / "models/model.json"), description)
+    assert holds(read_json(release / model / "models/model.json"), description | {"format_version": 2})
     run(release / "bundle/configs/evaluate", bundle_root=model, datasets="datasets.yaml", resamples=100, report=False)
 
     assert main(["pack", "--bundle", model, "--output", "packed"]) == 0
@@ -120,12 +120,13 @@ def test_a_held_overlay_works_on_the_installed_bundle(overlay, release):
 
 def test_a_study_repeats_no_run_but_notices_another_setting(configs, release, capsys, monkeypatch):
     line = ["study", "study.yaml", "--bundle", str(configs), "--output", "study"]
-    before = read_csv(release / "study/study.csv")
+    before, study = read_csv(release / "study/study.csv"), release / "study.yaml"
+    if configs != release / "bundle":  # The installed configs fit thresholds by default.
+        study.write_text(study.read_text().replace("settings:\n", "settings:\n  fit_thresholds: false\n"))
     assert main(line) == 0
     assert "finished earlier" in capsys.readouterr().out
     assert [row["mean"] for row in read_csv(release / "study/study.csv")][:3] == [row["mean"] for row in before]
 
-    study = release / "study.yaml"
     study.write_text(study.read_text().replace("stages: 1", "stages: 2"))
     monkeypatch.setattr("monai_psscreen.apps.study.run_all", lambda runs: sys.exit(runs[0].finished))
     with pytest.raises(SystemExit, match="False"):

@@ -145,8 +145,8 @@ def test_an_outlying_photo_cannot_clear_a_patient_but_may_refer_one(first):
         PhotoResult(name=name, logits=logits, sketch=np.add(usual, 1e3 * logits[0]).tolist())
         for name, logits in (("odd", clear), ("ill", -clear))
     ]
-    referrals = Predictions(results, model, model.decisions).referrals({name: name for name in ("0", "odd", "ill")})
-    assert [referral.decision for referral in referrals] == ["no referral", "retake", "refer"]
+    predictions = Predictions(results, model, model.decisions)
+    assert list(map(predictions.decision, (0, 5, 6))) == ["no referral", "retake", "refer"]
     assert results[-1].message == OUTLYING
 
 
@@ -162,7 +162,7 @@ def test_expected_rates_set_thresholds_without_labels_and_leave_the_rest(model, 
     assert (after.thresholds["amd"], after.referral_margin) == (before.thresholds["amd"], before.referral_margin)
     assert table.attrs["summary"]["expected_rate"]["glaucoma"] == pytest.approx(0.1, abs=0.02)
     for slip, message in (
-        (["glaucoma:5"], "a fraction"),
+        (["glaucoma:5"], "less than 1"),
         (["glaucomma:0.1"], "Did you mean"),
         (["amd:0.001"], "needs 1000"),
         (["amd:0.1", "--sensitivity", "0.9"], "no effect"),
@@ -184,22 +184,22 @@ def test_coarse_grades_get_the_figures_that_they_settle(model, clinics, tmp_path
 
     stored = StoredModel(model)
     stored.update(stored.info.model_copy(update={"referral_margin": 0.25}))
-    assert main(["calibrate", "--bundle", str(model), "--datasets", str(datasets)]) == 0
+    assert main(["calibrate", "--bundle", str(model), "--datasets", str(datasets), "--force"]) == 0
     after, printed = StoredModel(model).decisions, capsys.readouterr().out
-    assert after.threshold_grades["diabetic_retinopathy"] == 1
-    assert (after.referral_margin, after.thresholds["amd"]) == (0.25, stored.info.thresholds["amd"])
-    assert f"leaves out {sum(grades % 4 > 0)} with a coarse grade" in printed and " to " in printed
+    assert after.threshold_grades["diabetic_retinopathy"] == 2
+    assert (after.referral_margin, after.thresholds["amd"]) == (0, stored.info.thresholds["amd"])
+    assert f"diabetic_retinopathy {sum(grades > 0)} {sum(grades == 0)} " in " ".join(printed.split())
 
 
 def test_fine_tuning_keeps_what_it_is_not_taught_thresholds_included(first, settings, clinics, tmp_path):
     labels = {"cataract": "cataract", "right_eye": {"column": "eye", "values": {"left": 0, "right": 1}}}
     tuning = settings | {"datasets": away(clinics, tmp_path / "d.yaml", labels, "train", tasks={"right_eye": {}})}
-    tuning |= {"finetune": first, "steps_per_epoch": 5, "weight_decay": 0.1}
+    tuning |= {"finetune": first, "steps_per_epoch": 5, "weight_decay": 0.1, "force": True}
     tables = {"first": Screener.from_bundle(first).predict(clinics / "data/later/photos")}
     for keep in (True, False):
         run("train", bundle_root=tmp_path / str(keep), keep_tasks=keep, **tuning)
         tables[keep] = Screener.from_bundle(tmp_path / str(keep)).predict(clinics / "data/later/photos")
-    kept = [column for column in tables["first"].columns[3:] if not column.startswith("cataract")]
+    kept = [column for column in tables["first"].columns if column.startswith(TASKS) and "cataract" not in column]
     np.testing.assert_allclose(tables[True][kept].astype(float), tables["first"][kept].astype(float), atol=1e-5)
     moved = {keep: StoredModel(tmp_path / str(keep)).info.origin.moved for keep in (True, False)}
     assert moved[True]["amd"] == {"probability": 0, "decisions_changed": 0}

@@ -3,6 +3,7 @@
 title: GCNet and its baselines
 datasets: ../datasets.yaml
 configs: [refuge]
+settings: {fit_thresholds: false}  # The paper's thresholds.
 seeds: [0, 1, 2]
 # By default the columns are each group's mF, mQWK and mAUC. Others name a dataset:
 # columns: [clinic_a/glaucoma/accuracy, clinic_a/glaucoma/AUC, clinic_a/masks/disc/IoU, clinic_a/masks/cup/IoU]

@@ -103,5 +103,5 @@ def _score_zero_shot(run: Run, device: torch.device) -> None:
     }
     datasets, patients = np.array([record.unit for record in records], object).T
     scores = Scores(tasks=by_task, datasets=datasets, patients=patients, groups=collection.groups)
-    write_scores(run.results / SCORES, scores, [record.name for record in records])
+    write_scores(run.results / SCORES, scores, [record.name for record in records], model_id=run.settings["zero_shot"])
     write_json(run.results / "metrics.json", summarize(scores))
