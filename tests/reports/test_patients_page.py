@@ -30,14 +30,14 @@ OEDEMA = Task(name="macular_oedema", title="Diabetic macular oedema", descriptio
 TASKS = Tasks([DEFAULT_TASKS["glaucoma"], DEFAULT_TASKS["cataract"], DEFAULT_TASKS[DR], OEDEMA])
 
 
-def store_model(root, tasks):
+def store_model(root, tasks, *, threshold=0.999):
     """Untrained, and yet it reads glaucoma from the cup. It finds nothing else."""
     torch.manual_seed(0)
     size = {"stages": 2, "image_size": (256, 256), "head_width": 8, "head_pool": 1}
     network = TwoViewNet(backbone="test_vit", cup_ratio=True, **size, **TwoViewNet.output_arguments(tasks))
     for head in network.disc:
         torch.nn.init.ones_(head.cup_terms[0].slope)
-    thresholds = {name: 0.5 if name == "glaucoma" else 0.999 for name in tasks}
+    thresholds = {name: 0.5 if name == "glaucoma" else threshold for name in tasks}
     info = store.describe(network, tasks, image_size=size["image_size"])
     store.StoredModel(root).save(network, info.model_copy(update={"thresholds": thresholds}))
 
@@ -241,3 +241,10 @@ def test_another_number_of_grades_is_not_called_icdr(visit, tmp_path):
     page = visit(with_logits(tmp_path, tmp_path, {"1_left.png": np.array([0, 0, 0, 30.0])}), "#patient=1")
     assert "Diabetic retinopathy, grade 3 in" in page.inner_text(".reasons")
     assert "ICDR" not in page.inner_text("body") + page.text_content("#list")
+
+
+def test_a_tiny_cut_off_is_not_written_as_zero(visit, tmp_path):
+    store_model(tmp_path, Tasks([TASKS["cataract"]]), threshold=1e-9)
+    page = visit(with_logits(tmp_path, tmp_path, {"1_left.png": np.array([0.0])}), "#patient=1")
+    assert "50% chance, above the cut-off of <0.0001%." in page.inner_text(".reasons")
+    assert "above a chance of under 0.01%" in page.text_content("#cut-offs")

@@ -24,6 +24,10 @@ function visitDetails(entry) {
 // A chance and its cut-off, with as many decimals as it takes to tell which is higher.
 function percentages(photo, column) {
   const shares = [photo.chances[column], photo.cutOffs[column]];
+  if (diseases[column].refers && shares[1] === 0) {
+    // The data has six decimals, as predictions.csv does, and this cut-off is smaller still.
+    return [shares[0] ? percent(shares[0], shares[0] < 0.01 ? 4 : 0) : "<0.0001%", "<0.0001%"];
+  }
   const isClear = ([chance, cutOff]) => chance !== cutOff && parseFloat(cutOff) % 100 !== 0;
   const spellings = [0, 1, 2, 3, 4].map((decimals) => shares.map((share) => percent(share, decimals)));
   return diseases[column].refers ? spellings.find(isClear) ?? spellings.at(-1) : spellings[0];
