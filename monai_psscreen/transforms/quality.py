@@ -1,17 +1,29 @@
-"""Photos whose scores should not be trusted. Blur is not among them, because cataract looks like blur."""
+"""Photos whose scores should not be trusted."""
 
 import cv2
 import numpy as np
 
+from monai_psscreen.transforms.montage import has_several_views
 from monai_psscreen.transforms.preparation import PreparedPhoto
+from monai_psscreen.transforms.visibility import MIN_SIDE, Visibility
 
-GLARE = "a reflection or a pale patch hides the central retina"
-HAZE = "haze or blur hides the retina"
+SEVERAL_VIEWS = "several views in one picture, as in a stereo pair or montage"
+GLARE = "glare or haze hides the central retina"
+HAZE = "too hazy or blurred to show the retina"
 NO_LANDMARKS = "neither the optic disc nor the macula was found"
-# Disease can cause these warnings: a scar looks like glare, a cataract like haze, and a detachment hides the disc.
-MAY_BE_DISEASE = (GLARE, HAZE, NO_LANDMARKS)
+DISC_IN_SHADOW = "a shadow may hide the optic disc"
+# Disease can cause these: a scar looks like glare, a cataract like haze, and a detachment or a bleed hides the disc.
+MAY_BE_DISEASE = (GLARE, HAZE, NO_LANDMARKS, DISC_IN_SHADOW)
 
 MIN_EYE_PIXELS = 112
+# Limits on the measures of ``Visibility``. ``benchmarks/warnings_on_photos.py`` shows what a change to them does.
+_MAX_VEIL_BY_WIDTH = {0.3: 0.62, 0.45: 0.35, 0.7: 0.14}
+_MIN_CENTRAL_VESSELS = 0.25
+_MIN_CONTRAST, _MIN_CLARITY = 0.0062, 0.0027
+_MIN_MACULA_CONTRAST = 0.07
+_MIN_DISC_CONFIDENCE, _MIN_DISC_CONFIDENCE_IN_SHADOW = 0.4, 0.85
+_DEEP_SHADOW = 0.67
+
 _SIDE = 64
 _MIN_VISIBLE = 0.65
 _FEATURELESS, _CLEAR = 0.007, 0.08
@@ -33,6 +45,9 @@ def doubt(photo: PreparedPhoto, *, whole_eye: bool = True) -> str:
     centre = pixels[_CENTRE]
     if pixels[2:-2, 2:-2].std((0, 1)).max() < 1:
         return "blank"
+    shows_detail = max(photo.pixels.shape[:2]) >= MIN_SIDE
+    if whole_eye and shows_detail and has_several_views(shown) and _is_colour_photo(pixels[pixels.max(2) > 10]):
+        return SEVERAL_VIEWS
     if np.percentile(centre.max(1), 90) < 20:
         return "far too dark"
     if photo.geometry.unsure:
@@ -54,6 +69,22 @@ def doubt(photo: PreparedPhoto, *, whole_eye: bool = True) -> str:
         return "no retina can be seen"
     if (width := max(photo.geometry.window[2:])) < MIN_EYE_PIXELS:
         return f"too small: the eye is {width:.0f} pixels wide"
+    return _what_hides_the_retina(Visibility(shown)) if shows_detail else ""
+
+
+def _what_hides_the_retina(seen: Visibility) -> str:
+    if not seen.is_measurable:
+        return NO_LANDMARKS
+    if any(seen.veil(width) > limit for width, limit in _MAX_VEIL_BY_WIDTH.items()):
+        return GLARE
+    if seen.disc_confidence < _MIN_DISC_CONFIDENCE_IN_SHADOW and seen.shadow > _DEEP_SHADOW:
+        return DISC_IN_SHADOW
+    if seen.disc_confidence < _MIN_DISC_CONFIDENCE and seen.macula_contrast < _MIN_MACULA_CONTRAST:
+        return NO_LANDMARKS
+    if seen.contrast < _MIN_CONTRAST or seen.clarity < _MIN_CLARITY:
+        return HAZE
+    if seen.central_vessels < _MIN_CENTRAL_VESSELS:
+        return GLARE
     return ""
 
 
@@ -79,15 +110,23 @@ def _is_round(pixels: np.ndarray) -> bool:
     """Lit in the middle and dark in the corners, as a fundus camera's aperture leaves it."""
     brightest = pixels.max(2)
     dim, bright = np.percentile(brightest[_CENTRE], [15, 75])
-    return bool(np.median(brightest[_CORNERS]) < 0.2 * bright < dim)
+    corners = np.median(brightest[_CORNERS])
+    # Some cameras leave the corners an even dark grey, which a dim retina hardly exceeds.
+    is_grey_mask = corners < min(0.9 * bright, 50) and np.mean(np.abs(brightest[_CORNERS] - corners) < 4) > 0.4
+    return bool(corners < 0.2 * bright < dim or is_grey_mask)
+
+
+def _is_colour_photo(colours: np.ndarray) -> bool:
+    """Whether pixels (count, 3) are neither grey, as OCT and documents are, nor a few flat colours, as charts are."""
+    if len(colours) == 0 or np.percentile(np.ptp(colours, axis=1), 75) < 3:
+        return False
+    commonest = np.sort(np.unique(colours @ np.array([65536, 256, 1]), return_counts=True)[1])[-6:]
+    return bool(commonest.sum() <= 0.7 * len(colours))
 
 
 def _is_colour_fundus(pixels: np.ndarray) -> bool:
     centre = pixels[_CENTRE]
-    if np.percentile(np.ptp(centre, axis=1), 75) < 3:  # grey: OCT, angiography, documents
-        return False
-    commonest = np.sort(np.unique(centre @ np.array([65536, 256, 1]), return_counts=True)[1])[-6:]
-    if commonest.sum() > 0.7 * len(centre):  # a few flat colours: charts, screenshots
+    if not _is_colour_photo(centre):
         return False
     red, green, blue = centre[centre.max(1) > 10].T
     warm = np.mean((red > 1.1 * blue) & (red > 0.75 * green))
