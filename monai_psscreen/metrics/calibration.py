@@ -11,6 +11,8 @@ from monai_psscreen.tasks import Task
 
 # Fewer positives or negatives than this say too little to teach a task or to move its threshold.
 MIN_CASES = 5
+# Caution beyond the target stops where it would clear less than this share of the negatives.
+_CAUTION_STILL_CLEARS = 0.25
 _NUDGE = 1e-6
 
 
@@ -48,13 +50,14 @@ def passing_cut(scores: np.ndarray, share: float) -> float:
 def sensitive_cut(positives: np.ndarray, negatives: np.ndarray, target: float) -> float:
     """A threshold that finds at least the ``target`` share of new positives, in most samples like this one."""
     count = len(positives)
+    highest = min(passing_cut(positives, target), np.sort(positives)[int(count * (1 - target))] - _NUDGE)
     # Aimed at the target itself, every other clinic would fall short. So it aims half a standard error higher.
-    share = target + np.sqrt(target * (1 - target) / count) / 2
-    cut = passing_cut(positives, min(share, 1))
+    cautious = passing_cut(positives, min(target + np.sqrt(target * (1 - target) / count) / 2, 1))
     if count / (count + 1) < target:
         # Even the lowest of so few cases is too high, so the normal prediction bound reaches below it.
         bound = positives.mean() - student.ppf(target, count - 1) * positives.std(ddof=1) * np.sqrt(1 + 1 / count)
-        cut = min(cut, bound)
+        cautious = min(cautious, bound)
+    cut = min(highest, max(cautious, np.quantile(negatives, _CAUTION_STILL_CLEARS)))
     # Where the classes are well apart, the threshold can fall further without one more false alarm.
     cleared = negatives[negatives <= cut]
     if len(cleared):

@@ -29,8 +29,8 @@ from monai_psscreen.tasks import NORMAL, Task
 _GOOD_PHOTOS_PASSED = 0.99
 _MIN_GRADED_PHOTOS = 30
 # Training photos are told apart better than new ones will be, so a threshold from them clears at most this share of
-# their negatives, whatever their positives say.
-_TRAINING_NEGATIVES_CLEARED = 0.8
+# their negatives, whatever their positives say. It goes no lower for that than a probability of one in a thousand.
+_TRAINING_NEGATIVES_CLEARED, _NEGLIGIBLE = 0.8, logit(0.001)
 
 Goal = Literal["sensitivity", "sites", "f1", "rates", "paper"]
 
@@ -147,7 +147,7 @@ def _threshold(task: Task, odds: np.ndarray, cases: Cases, sample: Sample, aim: 
     sign, ill, healthy = (-1, negative, positive) if task.name == NORMAL else (1, positive, negative)
     cut = sensitive_cut(sign * odds[ill], sign * odds[healthy], aim.target(task.name))
     if not held_out:
-        cut = min(cut, float(np.quantile(sign * odds[healthy], _TRAINING_NEGATIVES_CLEARED)))
+        cut = min(cut, max(float(np.quantile(sign * odds[healthy], _TRAINING_NEGATIVES_CLEARED)), _NEGLIGIBLE))
     return sign * cut
 
 
