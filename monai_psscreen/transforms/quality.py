@@ -75,11 +75,13 @@ def doubt(photo: PreparedPhoto, *, whole_eye: bool = True) -> str:
 def _what_hides_the_retina(seen: Visibility) -> str:
     if not seen.is_measurable:
         return NO_LANDMARKS
-    if any(seen.veil(width) > limit for width, limit in _MAX_VEIL_BY_WIDTH.items()):
-        return GLARE
-    if seen.disc_confidence < _MIN_DISC_CONFIDENCE_IN_SHADOW and seen.shadow > _DEEP_SHADOW:
+    # The disc finder costs the most, so each rule asks it last.
+    for width, limit in _MAX_VEIL_BY_WIDTH.items():
+        if seen.veil(width, beside_disc=False) > limit and seen.veil(width, beside_disc=True) > limit:
+            return GLARE
+    if seen.shadow > _DEEP_SHADOW and seen.disc_confidence < _MIN_DISC_CONFIDENCE_IN_SHADOW:
         return DISC_IN_SHADOW
-    if seen.disc_confidence < _MIN_DISC_CONFIDENCE and seen.macula_contrast < _MIN_MACULA_CONTRAST:
+    if seen.macula_contrast < _MIN_MACULA_CONTRAST and seen.disc_confidence < _MIN_DISC_CONFIDENCE:
         return NO_LANDMARKS
     if seen.contrast < _MIN_CONTRAST or seen.clarity < _MIN_CLARITY:
         return HAZE

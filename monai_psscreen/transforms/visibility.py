@@ -105,18 +105,21 @@ class Visibility:
         fine, coarse = (np.percentile(np.abs(detail[self._retina_within_rim]), 95) for detail in (finest, coarser))
         return float(self.contrast * evenness * fine / (coarse + 1e-6))
 
-    def veil(self, width: float) -> float:
+    def veil(self, width: float, *, beside_disc: bool) -> float:
         """The strongest sign of a central patch, at least this wide, that is both pale and bare of vessels.
 
         The retina reflects little blue, so light that never reached it shows there. The disc, exudates and atrophy are
         pale too, but vessels cross them or they are speckled.
+
+        Args:
+            beside_disc: leave out the optic disc, which takes a run of the disc finder.
         """
         cells = round(width * _CELLS / 2) | 1
         red, _, blue = cv2.split(self._cells)
         pallor = (blue - _BLUE_PER_RED * red) / 255
         pallor -= np.median(pallor[self._outer_cells])
         pallor[~self._retina_cells] = 0
-        if self.disc.confidence > 0.5:
+        if beside_disc and self.disc.confidence > 0.5:
             pallor[_distances(_CELLS, self.disc.x, self.disc.y) < _DISC_RADIUS] = 0
         throughout = cv2.erode(pallor, _circle(cells - 2))
         return float((throughout / (self._vessels_around(cells) + _VESSEL_FLOOR))[self._central_cells].max())
