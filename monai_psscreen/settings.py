@@ -25,8 +25,8 @@ from pydantic import (
     field_validator,
 )
 
-from monai_psscreen._devices import missing_kernels
 from monai_psscreen.errors import InputError, explain
+from monai_psscreen.utils.devices import missing_kernels
 
 __all__ = ["EvaluationSettings", "GCNetSettings", "InferenceSettings", "TrainingSettings"]
 

@@ -12,13 +12,13 @@ import torch
 from torch import nn
 
 from monai_psscreen import networks
-from monai_psscreen._files import copy_file, flush_to_disk, partial_path, sha256, write_json, writing
-from monai_psscreen._results import list_runs, new_run, unused_path
 from monai_psscreen.decisions import Decisions
 from monai_psscreen.errors import InputError
 from monai_psscreen.model_info import ModelInfo, NetworkInfo, Origin, read_info
 from monai_psscreen.networks.base import ScreeningNetwork
 from monai_psscreen.tasks import Tasks
+from monai_psscreen.utils.files import copy_file, flush_to_disk, partial_path, sha256, write_json, writing
+from monai_psscreen.utils.results import list_runs, new_run, unused_path
 
 __all__ = ["ModelInfo", "Origin", "StoredModel", "describe"]
 

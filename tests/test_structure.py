@@ -12,12 +12,12 @@ LAYERS = [
     {"handlers"},
     {"engines", "reports"},
     {"workflows"},
-    {"methods"},
+    {"bundle_support", "methods"},
     {"data"},
     {"store", "model_info"},
     {"networks", "losses", "metrics", "transforms"},
     {"settings", "decisions", "structures", "tasks"},
-    {"errors", "__version__", *(path.stem for path in PACKAGE.glob("_[a-z]*.py"))},
+    {"errors", "__version__", "utils"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 

@@ -7,7 +7,6 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from pydantic import BeforeValidator, Field
 
-from monai_psscreen._results import sole_writer
 from monai_psscreen.apps.starter import shipped_policy
 from monai_psscreen.decisions import Decisions
 from monai_psscreen.engines.passes import score_folder, score_items
@@ -21,6 +20,7 @@ from monai_psscreen.metrics.shift import MIN_PHOTOS
 from monai_psscreen.model_info import CalibrationInfo, ModelInfo
 from monai_psscreen.settings import OTHER_TASKS, EvaluationSettings, Rule, Share, Targets, Validated, parse_by_task
 from monai_psscreen.store import StoredModel
+from monai_psscreen.utils.results import sole_writer
 from monai_psscreen.workflows import open_evaluation
 
 

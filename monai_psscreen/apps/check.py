@@ -7,14 +7,14 @@ from pathlib import Path
 
 import yaml
 
-from monai_psscreen._files import write_text
-from monai_psscreen._results import unused_path
-from monai_psscreen._text import fold
 from monai_psscreen.data import Collection, Problem, Record, read_datasets
 from monai_psscreen.data.labels.inspection import inspect_photos
 from monai_psscreen.errors import InputError
 from monai_psscreen.reports.contact_sheet import write_contact_sheet
 from monai_psscreen.tasks import Label
+from monai_psscreen.utils.files import write_text
+from monai_psscreen.utils.results import unused_path
+from monai_psscreen.utils.text import fold
 
 LabelCounts = dict[str, Counter[Label | None]]
 

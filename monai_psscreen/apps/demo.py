@@ -11,11 +11,11 @@ import numpy as np
 import yaml
 from PIL import Image
 
-from monai_psscreen._files import atomic, write_text
-from monai_psscreen._spreadsheet import write_csv
 from monai_psscreen.apps.init import copy_bundle
 from monai_psscreen.data.synthetic import GRADES, Camera, draw_findings, draw_fundus
 from monai_psscreen.errors import InputError
+from monai_psscreen.utils.files import atomic, write_text
+from monai_psscreen.utils.spreadsheet import write_csv
 
 _NOTICE = "# Drawn by psscreen demo. The photos are cartoons, and a model trained on them is for illustration only.\n"
 

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from monai_psscreen._files import atomic, write_json
 from monai_psscreen.apps.quantization import quantize
 from monai_psscreen.data.folder_dataset import examine
 from monai_psscreen.data.synthetic import Camera, draw_findings, draw_fundus
@@ -20,6 +19,7 @@ from monai_psscreen.errors import InputError
 from monai_psscreen.store import StoredModel
 from monai_psscreen.transforms.dictionary import to_tensor
 from monai_psscreen.transforms.preparation import prepare_photo
+from monai_psscreen.utils.files import atomic, write_json
 from monai_psscreen.workflows.screening import list_files
 
 _CALIBRATION_PHOTOS = 64

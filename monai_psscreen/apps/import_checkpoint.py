@@ -7,12 +7,12 @@ import numpy as np
 import torch
 
 from monai_psscreen import __version__
-from monai_psscreen._files import sha256
 from monai_psscreen.apps.init import copy_bundle
 from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.networks import PSScreenNet
 from monai_psscreen.store import StoredModel, describe
 from monai_psscreen.tasks import DEFAULT_TASKS
+from monai_psscreen.utils.files import sha256
 
 _RENAMED = {
     "backbone.conv1.": "backbone.parts.0.",

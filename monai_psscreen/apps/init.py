@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from monai_psscreen._files import bundle_template, copy_file
-from monai_psscreen._results import unused_path
 from monai_psscreen.errors import InputError
+from monai_psscreen.utils.files import bundle_template, copy_file
+from monai_psscreen.utils.results import unused_path
 
 _CONTENT = ("configs/**/*", "docs/*")
 _DATASETS_FILES = ("datasets.yaml", "paper_datasets.yaml", "studies/**/*")

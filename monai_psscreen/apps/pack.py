@@ -16,16 +16,16 @@ import yaml
 from monai.bundle import ConfigParser
 
 from monai_psscreen import __version__
-from monai_psscreen._files import copy_file, write_json, write_text, writing
-from monai_psscreen._results import sole_writer, unused_path
 from monai_psscreen.apps.init import copy_bundle
 from monai_psscreen.apps.vendoring import oldest_versions, vendor_package
+from monai_psscreen.bundle_support.config import installed_configs, texts
 from monai_psscreen.errors import InputError
 from monai_psscreen.model_info import code_within
 from monai_psscreen.reports.model_card import write_model_card
 from monai_psscreen.store import ModelInfo, Origin, StoredModel
 from monai_psscreen.tasks import Tasks
-from monai_psscreen.workflows.config import installed_configs, texts
+from monai_psscreen.utils.files import copy_file, write_json, write_text, writing
+from monai_psscreen.utils.results import sole_writer, unused_path
 from monai_psscreen.workflows.runs import WIRING
 from monai_psscreen.workflows.serving import served_channels, serving_config
 

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from monai_psscreen._results import sole_writer
 from monai_psscreen.errors import InputError
 from monai_psscreen.store import StoredModel
+from monai_psscreen.utils.results import sole_writer
 
 
 def restore(model_id: str | None, *, bundle: Path) -> None:

@@ -12,7 +12,6 @@ import pandas as pd
 import torch
 from PIL import Image
 
-from monai_psscreen._threads import map_in_threads
 from monai_psscreen.data.dataset import default_batch_size
 from monai_psscreen.data.folder_dataset import PhotoResult, collate_readable, examine
 from monai_psscreen.engines import PhotoInferer
@@ -25,7 +24,8 @@ from monai_psscreen.settings import CommonSettings, InferenceSettings
 from monai_psscreen.store import StoredModel
 from monai_psscreen.structures import regions
 from monai_psscreen.transforms.preparation import BoxChoice, prepare_photo
-from monai_psscreen.transforms.reading import PhotoSource
+from monai_psscreen.transforms.readers.reading import PhotoSource
+from monai_psscreen.utils.threads import map_in_threads
 from monai_psscreen.workflows.scoring import score_batch
 from monai_psscreen.workflows.screening import (
     Boxes,
@@ -144,7 +144,7 @@ class Screener:
         match_copies_across_formats(results, roster, folder)
         predictions = Predictions(results, self._model, decisions, roster=roster, one_eye=settings.one_eye)
         if len(results) >= MIN_PHOTOS:  # a program that screens one by one would be told each time
-            predictions.trust.log()
+            predictions.shift.log()
         for warning in predictions.file_warnings:
             logger.warning("%s", warning)
         return predictions

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import torch
 
-from monai_psscreen._files import atomic, bundle_template, sha256, write_json
 from monai_psscreen.errors import InputError
 from monai_psscreen.model_info import ModelInfo, TrainedPolicy, read_info
 from monai_psscreen.store import StoredModel, network_class, serialize
+from monai_psscreen.utils.files import atomic, bundle_template, sha256, write_json
 
 _TRAINED, _DESCRIPTION, _BACKBONE = "trained.pt", "model.json", "backbone.json"
 _FILE = "model.safetensors"

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from monai_psscreen import __version__
-from monai_psscreen._files import write_text
+from monai_psscreen.utils.files import write_text
 
 _DISTRIBUTION = "monai-psscreen"
 # The zoo holds every Python file in it to its own style, which is not this package's.

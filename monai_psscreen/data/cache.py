@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from monai_psscreen._files import writing
+from monai_psscreen.utils.files import writing
 
 logger = logging.getLogger(__name__)
 

@@ -14,15 +14,15 @@ from monai.data import Dataset
 from torch.utils.data import DataLoader, DistributedSampler
 from tqdm import tqdm
 
-from monai_psscreen._distributed import rank, world_size
-from monai_psscreen._threads import cores, map_in_threads
 from monai_psscreen.data.cache import CACHE_VERSION, read_entry, write_entry
 from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.structures import UNKNOWN_PIXEL
 from monai_psscreen.transforms.dictionary import to_tensor
 from monai_psscreen.transforms.masks import prepare_mask
 from monai_psscreen.transforms.preparation import PREPARATION_VERSION, PreparedPhoto, prepare_photo
-from monai_psscreen.transforms.reading import PhotoError
+from monai_psscreen.transforms.readers.reading import PhotoError
+from monai_psscreen.utils.distributed import rank, world_size
+from monai_psscreen.utils.threads import cores, map_in_threads
 
 __all__ = ["MaskedPhotoDataset", "PhotoDataset", "photo_loader"]
 

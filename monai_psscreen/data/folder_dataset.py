@@ -16,7 +16,7 @@ from monai_psscreen.data.dataset import ThreadedDataset
 from monai_psscreen.store import StoredModel
 from monai_psscreen.transforms.preparation import BoxChoice, prepare_photo
 from monai_psscreen.transforms.quality import doubt
-from monai_psscreen.transforms.reading import PhotoError, PhotoSource, noted_doubts, read_photo
+from monai_psscreen.transforms.readers.reading import PhotoError, PhotoSource, noted_doubts, read_photo
 
 __all__ = ["FolderDataset"]
 
@@ -31,7 +31,7 @@ class PhotoResult:
     Args:
         fingerprint: equal for copies of one picture.
         lacks_disc: whether it was to be cropped around the optic disc, which was not found.
-        sketch: of the network's features.
+        pooled_features: see :func:`pool_features`.
         mask: each pixel's structure, at the original's size.
         measurements: numbers by name, each of which is a column of the results. None where it is undefined.
     """
@@ -45,7 +45,7 @@ class PhotoResult:
     thumbnail: str = ""
     logits: Any = None
     attention: Any = None
-    sketch: list[float] | None = None
+    pooled_features: list[float] | None = None
     geometry: Any = None
     mask: Any = None
     measurements: dict[str, float | None] = field(default_factory=dict)

@@ -13,7 +13,6 @@ import torch
 from torch import nn
 from tqdm import tqdm
 
-from monai_psscreen._threads import map_in_threads
 from monai_psscreen.data.cache import read_entry, write_entry
 from monai_psscreen.data.dataset import PhotoDataset, default_batch_size
 from monai_psscreen.errors import InputError
@@ -21,6 +20,7 @@ from monai_psscreen.networks import Backbone, TwoViewNet
 from monai_psscreen.networks.precision import at_precision, fastest_precision
 from monai_psscreen.transforms.augmentation import RandFundusAugmentd, to_unit_range
 from monai_psscreen.transforms.dictionary import to_tensor
+from monai_psscreen.utils.threads import map_in_threads
 
 __all__ = ["FrozenFeatureDataset"]
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from torch.utils.data import Sampler
 
-from monai_psscreen._distributed import rank, world_size
 from monai_psscreen.errors import InputError
+from monai_psscreen.utils.distributed import rank, world_size
 
 __all__ = ["MultiDatasetBatchSampler"]
 

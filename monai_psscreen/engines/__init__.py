@@ -2,4 +2,8 @@
 
 import lazy_loader
 
+# The configs call these two by this name.
+from monai_psscreen.bundle_support.process import finalize as finalize
+from monai_psscreen.bundle_support.process import initialize as initialize
+
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -7,8 +7,6 @@ from .plans import EvaluationPlan as EvaluationPlan
 from .plans import GCNetPlan as GCNetPlan
 from .plans import ScreeningPlan as ScreeningPlan
 from .plans import TrainingPlan as TrainingPlan
-from .process import finalize as finalize
-from .process import initialize as initialize
 from .runtimes import load_runtime as load_runtime
 from .runtimes import runtime_device as runtime_device
 from .trainer import DualStreamTrainer as DualStreamTrainer

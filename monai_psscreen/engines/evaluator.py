@@ -10,19 +10,18 @@ import torch
 from ignite.engine import Events
 from monai.engines import SupervisedEvaluator
 
-from monai_psscreen._devices import send
-from monai_psscreen._distributed import from_all
-from monai_psscreen._threads import map_in_threads
 from monai_psscreen.data import Collection
 from monai_psscreen.decisions import Decisions
 from monai_psscreen.engines.inferer import PhotoInferer, place
-from monai_psscreen.engines.process import tune_for
 from monai_psscreen.errors import InputError
-from monai_psscreen.metrics.shift import sketch
+from monai_psscreen.metrics.shift import pool_features
 from monai_psscreen.metrics.summary import format_summary, summarize
 from monai_psscreen.structures import overlaps, regions
 from monai_psscreen.tasks import Tasks
 from monai_psscreen.transforms.masks import mask_on_original
+from monai_psscreen.utils.devices import send, tune_for
+from monai_psscreen.utils.distributed import from_all
+from monai_psscreen.utils.threads import map_in_threads
 from monai_psscreen.workflows.evaluation import score_records
 
 __all__ = ["ScreeningEvaluator"]
@@ -120,7 +119,7 @@ class ScreeningEvaluator(SupervisedEvaluator):
         logits, features = logits[once_each].astype(np.float64), features[once_each]
         if not np.isfinite(logits).all():
             raise InputError("The network's outputs are not finite. Try a lower learning_rate, or precision float32.")
-        self.state.sketches = sketch(features) if features.size else None
+        self.state.pooled_features = pool_features(features) if features.size else None
 
         records = self._records
         scores = score_records(records, logits, tasks=self._tasks, decisions=self._decisions, groups=self._groups)

@@ -8,17 +8,17 @@ import torch
 from ignite.engine import Events
 from monai.engines import SupervisedEvaluator
 
-from monai_psscreen._distributed import from_all, from_main, is_main, rank, world_size
-from monai_psscreen._results import sole_writer
-from monai_psscreen._threads import map_in_threads
 from monai_psscreen.data import FolderDataset, photo_loader
 from monai_psscreen.data.folder_dataset import PhotoResult, collate_readable
 from monai_psscreen.engines.inferer import PhotoInferer
 from monai_psscreen.engines.plans import ScreeningPlan
-from monai_psscreen.engines.process import tune_for
 from monai_psscreen.engines.runtimes import runtime_device, screening_network
 from monai_psscreen.settings import InferenceSettings
 from monai_psscreen.transforms.masks import write_mask
+from monai_psscreen.utils.devices import tune_for
+from monai_psscreen.utils.distributed import from_all, from_main, is_main, rank, world_size
+from monai_psscreen.utils.results import sole_writer
+from monai_psscreen.utils.threads import map_in_threads
 from monai_psscreen.workflows.scoring import score_batch
 from monai_psscreen.workflows.screening import ScreeningJob, open_screening
 

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from monai.inferers import Inferer
 
-from monai_psscreen._devices import without_tf32
 from monai_psscreen.errors import InputError
 from monai_psscreen.transforms.augmentation import to_unit_range
+from monai_psscreen.utils.devices import without_tf32
 
 __all__ = ["PhotoInferer"]
 

@@ -9,18 +9,17 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from monai_psscreen._devices import send
-from monai_psscreen._files import sha256
-from monai_psscreen._threads import map_in_threads
 from monai_psscreen.data import FrozenFeatureDataset, photo_loader
 from monai_psscreen.data.folder_dataset import examine
 from monai_psscreen.data.labels.folders import is_photo
 from monai_psscreen.engines.inferer import PhotoInferer, place
-from monai_psscreen.engines.process import tune_for
 from monai_psscreen.errors import InputError, first_few
-from monai_psscreen.metrics.shift import sketch
-from monai_psscreen.networks.segmenting import SegmentingNetwork
+from monai_psscreen.metrics.shift import pool_features
+from monai_psscreen.networks.gcnet.segmenting import SegmentingNetwork
 from monai_psscreen.store import StoredModel
+from monai_psscreen.utils.devices import send, tune_for
+from monai_psscreen.utils.files import sha256
+from monai_psscreen.utils.threads import map_in_threads
 from monai_psscreen.workflows.evaluation import ready_for_cache
 from monai_psscreen.workflows.screening import list_files
 
@@ -31,7 +30,7 @@ class Scored(NamedTuple):
     """A row for each photo."""
 
     logits: np.ndarray
-    sketches: np.ndarray
+    pooled_features: np.ndarray
 
 
 @torch.inference_mode()
@@ -45,7 +44,7 @@ def score_dataset(network: Any, dataset: Any, indices: Sequence[int], *, device:
     logits, features = map(np.concatenate, zip(*rows, strict=True))
     if not np.isfinite(logits).all():
         raise InputError("The network's outputs are not finite. Try a lower learning_rate, or precision float32.")
-    return Scored(logits.astype(np.float64), sketch(features))
+    return Scored(logits.astype(np.float64), pool_features(features))
 
 
 def score_items(

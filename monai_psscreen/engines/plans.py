@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
+from monai_psscreen.bundle_support.command_line import refuse_stray_words
 from monai_psscreen.data import Collection
 from monai_psscreen.networks import PSScreenNet
-from monai_psscreen.networks.segmenting import SegmentingNetwork
+from monai_psscreen.networks.gcnet.segmenting import SegmentingNetwork
 from monai_psscreen.settings import EvaluationSettings, InferenceSettings, RunSettings
 from monai_psscreen.store import StoredModel, network_class
 from monai_psscreen.tasks import Tasks
@@ -18,7 +19,6 @@ from monai_psscreen.workflows import (
     RunRecord,
     open_evaluation,
     open_run,
-    refuse_stray_words,
     start_network,
     text_embedder,
     training_data,

@@ -16,14 +16,13 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from monai_psscreen._devices import send
 from monai_psscreen.engines.inferer import PhotoInferer, place
-from monai_psscreen.engines.process import tune_for
 from monai_psscreen.errors import InputError
 from monai_psscreen.methods import Method
 from monai_psscreen.networks import Backbone
 from monai_psscreen.networks.base import ScreeningNetwork
 from monai_psscreen.transforms.slots import PerPhotod, refuse_per_photo_transforms, refuse_photo_transforms
+from monai_psscreen.utils.devices import send, tune_for
 
 __all__ = ["DualStreamTrainer", "TrainerEvents"]
 

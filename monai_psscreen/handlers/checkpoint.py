@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from ignite.engine import Engine, Events
 
-from monai_psscreen._distributed import from_main, is_main
-from monai_psscreen._files import atomic
 from monai_psscreen.errors import InputError
 from monai_psscreen.handlers.finishing import finish_model
 from monai_psscreen.store import StoredModel, serialize
+from monai_psscreen.utils.distributed import from_main, is_main
+from monai_psscreen.utils.files import atomic
 from monai_psscreen.workflows import RunRecord
 
 __all__ = ["CheckpointHandler"]

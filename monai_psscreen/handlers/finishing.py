@@ -49,7 +49,7 @@ def finish_model(
             parts.append(score_dataset(network, validation, range(len(held_out)), device=device))
         return Scored(*map(np.concatenate, zip(*parts, strict=True)))
 
-    logits, sketches = score(model)
+    logits, pooled_features = score(model)
     sample = Sample(
         tasks=data.tasks,
         logits=logits,
@@ -68,7 +68,7 @@ def finish_model(
         # These photos say nothing of how often a task that they cannot teach should fire.
         rates |= {name: rate for name, rate in data.parent.info.expected_rates().items() if name in data.kept_tasks}
     datasets = [record.dataset for record in records[: len(chosen)]]
-    return info.model_copy(update={"reference": Reference.fit(sketches[: len(chosen)], datasets, rates)})
+    return info.model_copy(update={"reference": Reference.fit(pooled_features[: len(chosen)], datasets, rates)})
 
 
 def _fit(sample: Sample, data: TrainingData) -> tuple[Decisions, CalibrationInfo | None]:

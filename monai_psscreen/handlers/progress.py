@@ -6,7 +6,7 @@ from typing import Any
 from ignite.engine import Engine, Events
 from tqdm import tqdm
 
-from monai_psscreen._distributed import is_main
+from monai_psscreen.utils.distributed import is_main
 
 __all__ = ["ProgressHandler"]
 

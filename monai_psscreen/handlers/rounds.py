@@ -9,9 +9,9 @@ import torch
 from ignite.engine import Engine, Events
 from monai.engines import IterationEvents
 
-from monai_psscreen._distributed import is_main
-from monai_psscreen._files import atomic
 from monai_psscreen.store import serialize
+from monai_psscreen.utils.distributed import is_main
+from monai_psscreen.utils.files import atomic
 from monai_psscreen.workflows import TrainingData
 
 __all__ = ["RoundHandler"]

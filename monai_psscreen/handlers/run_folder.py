@@ -8,13 +8,13 @@ from typing import Any
 
 from ignite.engine import Engine, Events
 
-from monai_psscreen._distributed import from_main, is_main
-from monai_psscreen._files import write_json, write_text, writing
-from monai_psscreen._results import sole_writer
-from monai_psscreen._spreadsheet import as_path, write_csv
 from monai_psscreen.data import PhotoDataset
 from monai_psscreen.engines import TrainerEvents
 from monai_psscreen.metrics.summary import summary_rows
+from monai_psscreen.utils.distributed import from_main, is_main
+from monai_psscreen.utils.files import write_json, write_text, writing
+from monai_psscreen.utils.results import sole_writer
+from monai_psscreen.utils.spreadsheet import as_path, write_csv
 from monai_psscreen.workflows import RunRecord
 from monai_psscreen.workflows.runs import FINGERPRINTS, SETTINGS, WIRING, read_summary
 from monai_psscreen.workflows.training import require_started

@@ -8,10 +8,6 @@ from typing import Any
 
 from ignite.engine import Engine, Events
 
-from monai_psscreen._distributed import is_main
-from monai_psscreen._files import write_json
-from monai_psscreen._results import has_mark, publish, sole_writer
-from monai_psscreen._spreadsheet import write_columns
 from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.metrics.clinical import ClinicalMetrics
 from monai_psscreen.metrics.summary import nest, sample_sizes
@@ -19,6 +15,10 @@ from monai_psscreen.reports.predictions import VISIT_COLUMNS, Predictions
 from monai_psscreen.reports.scores_table import SCORES, write_scores
 from monai_psscreen.reports.screening_page import write_screening_page
 from monai_psscreen.transforms.masks import is_predicted_mask
+from monai_psscreen.utils.distributed import is_main
+from monai_psscreen.utils.files import write_json
+from monai_psscreen.utils.results import has_mark, publish, sole_writer
+from monai_psscreen.utils.spreadsheet import write_columns
 from monai_psscreen.workflows import Evaluation
 from monai_psscreen.workflows.screening import (
     MASKS,
@@ -52,13 +52,13 @@ class EvaluationWriter:
 
     def attach(self, engine: Engine) -> None:
         if is_main():
-            engine.add_event_handler(Events.EPOCH_COMPLETED, self._judge)  # so that it stands above the figures
+            engine.add_event_handler(Events.EPOCH_COMPLETED, self._check_shift)  # so that it stands above the figures
             engine.add_event_handler(Events.COMPLETED, self._write)
 
-    def _judge(self, engine: Any) -> None:
-        engine.state.trust = self._evaluation.trust(engine.state.scores, engine.state.sketches)
-        for dataset, trust in engine.state.trust.items():
-            trust.log(f"{dataset}: ")
+    def _check_shift(self, engine: Any) -> None:
+        engine.state.shift = self._evaluation.shift(engine.state.scores, engine.state.pooled_features)
+        for dataset, shift in engine.state.shift.items():
+            shift.log(f"{dataset}: ")
 
     def _write(self, engine: Any) -> None:
         evaluation, settings, scores = self._evaluation, self._evaluation.settings, engine.state.scores
@@ -81,13 +81,13 @@ class EvaluationWriter:
         sizes = sample_sizes(scores) | {
             (*key, name): count for key, row in rests_on.items() for name, count in row.items()
         }
-        trust = engine.state.trust
+        shift = engine.state.shift
         content = nest(sizes | {key: estimate.value for key, estimate in estimates.items()})
         content |= {
             "intervals": nest({key: estimate.interval for key, estimate in estimates.items()}),
             "counts": counts,
             **{
-                key: {name: each.as_json()[key] for name, each in trust.items()}
+                key: {name: each.as_json()[key] for name, each in shift.items()}
                 for key in ("site_shift", "positive_rate", "warnings")
             },
             "left_out": evaluation.collection.left_out,
@@ -114,7 +114,7 @@ class EvaluationWriter:
                 if settings.report:
                     from monai_psscreen.reports.evaluation_page import write_evaluation_page  # loads scikit-learn
 
-                    write_evaluation_page(staging / REPORT, evaluation, metrics, estimates, counts, trust)
+                    write_evaluation_page(staging / REPORT, evaluation, metrics, estimates, counts, shift)
                 publish(
                     staging,
                     settings.output_dir,
@@ -151,7 +151,7 @@ class ScreeningWriter:
         predictions = Predictions(
             rows, job.model, job.decisions, masks=job.masks, roster=job.roster, one_eye=job.settings.one_eye
         )
-        predictions.trust.log()
+        predictions.shift.log()
         for warning in predictions.file_warnings:
             logger.warning("%s", warning)
         staging = job.journal.staging

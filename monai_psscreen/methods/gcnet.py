@@ -8,8 +8,8 @@ from torch import nn
 from monai_psscreen.losses import EmbeddingLoss, PartialDiceLoss
 from monai_psscreen.losses.partial import Variant
 from monai_psscreen.losses.segmentation import selected_dice
+from monai_psscreen.methods.baselines.supervised import ClassificationMethod
 from monai_psscreen.methods.pseudo_masks import confident_mask, ups_selection
-from monai_psscreen.methods.supervised import ClassificationMethod
 from monai_psscreen.structures import UNKNOWN_PIXEL
 
 __all__ = ["UPS", "GCNet"]

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from monai_psscreen.methods.psscreen import PSScreen
-from monai_psscreen.networks.probe import GlobalLinear
+from monai_psscreen.networks.psscreen.probe import GlobalLinear
 
 __all__ = ["RobustPSScreen"]
 

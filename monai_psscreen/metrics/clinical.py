@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from monai_psscreen._text import fold_identifier
 from monai_psscreen.decisions import Decisions
 from monai_psscreen.metrics.bootstrap import Estimate, bootstrap
 from monai_psscreen.metrics.referral import REFERRAL, referral_scores
@@ -12,6 +11,7 @@ from monai_psscreen.metrics.scores import Scores, TaskScores
 from monai_psscreen.metrics.summary import Key, Statistics, paper_statistics
 from monai_psscreen.metrics.weighted import classification_metrics, screening_metrics
 from monai_psscreen.tasks import Tasks
+from monai_psscreen.utils.text import fold_identifier
 
 MAX_SUBGROUPS = 30
 

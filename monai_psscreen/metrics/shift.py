@@ -20,7 +20,7 @@ _SHIFT_LIMIT = 2.5
 _OUTLIER_LIMIT = 2.0
 
 
-def sketch(features: np.ndarray) -> np.ndarray:
+def pool_features(features: np.ndarray) -> np.ndarray:
     """A network's features (..., width), cut down to the means of 48 groups."""
     groups = np.array_split(features, min(_WIDTH, features.shape[-1]), axis=-1)
     return np.stack([group.mean(-1) for group in groups], axis=-1).astype(np.float64)
@@ -38,7 +38,7 @@ class Reference(BaseModel):
     """What a model remembers of its training photos: means over 20 photos or more, and nothing of any single one.
 
     Args:
-        centres: the mean sketch of each dataset.
+        centres: the mean pooled features of each dataset.
         spread: the Cholesky factor of the covariance within datasets, row by row up to its diagonal.
         reach: the distance from their centre within which 99 in 100 training photos lie.
         positive_rates: the share of them that each task flags.
@@ -59,14 +59,16 @@ class Reference(BaseModel):
         return self
 
     @classmethod
-    def fit(cls, sketches: np.ndarray, datasets: Sequence[str], positive_rates: Mapping[str, float]) -> Self | None:
+    def fit(
+        cls, pooled_features: np.ndarray, datasets: Sequence[str], positive_rates: Mapping[str, float]
+    ) -> Self | None:
         """None if there are too few photos."""
-        if len(sketches) < MIN_PHOTOS:
+        if len(pooled_features) < MIN_PHOTOS:
             return None
         _, groups, sizes = np.unique(datasets, return_inverse=True, return_counts=True)
         groups[sizes[groups] < MIN_PHOTOS] = sizes.argmax()
-        centres = {group: sketches[groups == group].mean(0) for group in np.unique(groups)}
-        offsets = sketches - np.stack([centres[group] for group in groups])
+        centres = {group: pooled_features[groups == group].mean(0) for group in np.unique(groups)}
+        offsets = pooled_features - np.stack([centres[group] for group in groups])
         # Few photos would leave some directions with too little variance, in which any new photo is far away.
         covariance, doubt = offsets.T @ offsets / len(offsets), offsets.shape[1] / (offsets.shape[1] + len(offsets))
         variances = covariance.diagonal() + 1e-3 * covariance.diagonal().mean() + 1e-12
@@ -79,20 +81,20 @@ class Reference(BaseModel):
             positive_rates=dict(positive_rates),
         )
 
-    def distance(self, sketches: np.ndarray) -> float:
+    def distance(self, pooled_features: np.ndarray) -> float:
         """From the photos' mean to the nearest mixture of the training datasets, less what chance would give."""
-        photos, centres = self._standardised(sketches), self._standardised(np.array(self.centres))
+        photos, centres = self._standardised(pooled_features), self._standardised(np.array(self.centres))
         weight = 1e3  # on the row that makes the mixture's shares add up to 1
         gaps = np.vstack([(centres - photos.mean(0)).T, np.full(len(centres), weight)])
         residual = nnls(gaps, np.append(np.zeros(photos.shape[1]), weight))[1]
         return float(np.sqrt(max(residual**2 - photos.var(0, ddof=1).sum() / len(photos), 0)))
 
-    def outliers(self, sketches: np.ndarray) -> np.ndarray:
+    def outliers(self, pooled_features: np.ndarray) -> np.ndarray:
         """Which photos are far from every training dataset, and have few like them among the others.
 
         A new camera moves all of its photos together, so they are no outliers.
         """
-        photos, centres = self._standardised(sketches), self._standardised(np.array(self.centres))
+        photos, centres = self._standardised(pooled_features), self._standardised(np.array(self.centres))
         limit = _OUTLIER_LIMIT * self.reach
         outlying = cdist(photos, centres).min(1) > limit
         others = photos[:: math.ceil(len(photos) / 500)]
@@ -100,19 +102,19 @@ class Reference(BaseModel):
         outlying[outlying] = alike <= max(0.03 * len(others), 1)
         return outlying
 
-    def _standardised(self, sketches: np.ndarray) -> np.ndarray:
+    def _standardised(self, pooled_features: np.ndarray) -> np.ndarray:
         factor = np.array([row + [0.0] * (len(self.spread) - len(row)) for row in self.spread])
-        return solve_triangular(factor, (sketches - self.centres[0]).T, lower=True).T
+        return solve_triangular(factor, (pooled_features - self.centres[0]).T, lower=True).T
 
 
-def site_shift(reference: Reference | None, sketches: np.ndarray | None) -> SiteShift:
+def site_shift(reference: Reference | None, pooled_features: np.ndarray | None) -> SiteShift:
     """Judge the photos as a whole."""
     unknown = "Whether these photos are like the model's training photos cannot be told"
     if reference is None:
         return SiteShift(None, None, f"{unknown}: the model holds no summary of those.")
-    if sketches is None or len(sketches) < MIN_PHOTOS:
+    if pooled_features is None or len(pooled_features) < MIN_PHOTOS:
         return SiteShift(None, None, f"{unknown}: that takes {MIN_PHOTOS} scored photos.")
-    distance = round(reference.distance(sketches), 2)
+    distance = round(reference.distance(pooled_features), 2)
     if distance <= _SHIFT_LIMIT:
         return SiteShift(False, distance, "These photos are like the model's training photos.")
     return SiteShift(

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw
 
-from monai_psscreen._files import atomic
-from monai_psscreen._results import unused_path
-from monai_psscreen._threads import map_in_threads
 from monai_psscreen.data import Record
 from monai_psscreen.transforms.preparation import prepare_photo
-from monai_psscreen.transforms.reading import PhotoError
+from monai_psscreen.transforms.readers.reading import PhotoError
+from monai_psscreen.utils.files import atomic
+from monai_psscreen.utils.results import unused_path
+from monai_psscreen.utils.threads import map_in_threads
 
 _SIDE, _CAPTION, _COLUMNS, _MOST = 160, 28, 10, 60
 _MARK = "A contact sheet of psscreen check"

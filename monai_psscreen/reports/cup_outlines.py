@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import torch
 
-from monai_psscreen.networks.views import DiscView
+from monai_psscreen.networks.robust.views import DiscView
 from monai_psscreen.reports.heatmaps import OUTLINE_COLOURS
 from monai_psscreen.transforms.augmentation import to_unit_range
 from monai_psscreen.transforms.dictionary import to_tensor

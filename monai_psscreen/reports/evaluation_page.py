@@ -16,7 +16,7 @@ from monai_psscreen.reports.cut_offs import describe_diseases
 from monai_psscreen.reports.mistakes import Mistakes
 from monai_psscreen.reports.pages import write_report
 from monai_psscreen.workflows import Evaluation
-from monai_psscreen.workflows.trust import Trust
+from monai_psscreen.workflows.shift_report import ShiftReport
 
 
 class Row(NamedTuple):
@@ -39,7 +39,7 @@ def write_evaluation_page(
     metrics: ClinicalMetrics,
     estimates: Mapping[Key, Estimate],
     counts: Mapping[str, Mapping[str, int | None]],
-    trust: Mapping[str, Trust],
+    shift: Mapping[str, ShiftReport],
 ) -> None:
     scores, results = metrics.scores, _Results(evaluation, metrics, estimates)
     sites = [
@@ -49,7 +49,7 @@ def write_evaluation_page(
             **counts[dataset],
             "units": len(set(scores.patients[rows])),  # patients, and photos that have none
             "left_out": evaluation.collection.left_out[dataset],
-            "trust": trust[dataset],
+            "shift": shift[dataset],
             "results": results.of(dataset, rows),
             "structures": results.of_masks(dataset),
         }
@@ -59,7 +59,7 @@ def write_evaluation_page(
         path,
         "evaluation.html",
         evaluation,
-        _site_notes(trust) + _notes(evaluation, metrics),
+        _site_notes(shift) + _notes(evaluation, metrics),
         diseases=results.diseases,
         titles={name: task.display_name for name, task in evaluation.model.tasks.items()} | {REFERRAL: "Referral"},
         sites=sites,
@@ -123,10 +123,10 @@ class _Results:
         return rows
 
 
-def _site_notes(trust: Mapping[str, Trust]) -> list[str]:
+def _site_notes(shift: Mapping[str, ShiftReport]) -> list[str]:
     """A warning that several sites share stands once."""
     sites: dict[str, list[str]] = {}
-    for site, each in trust.items():
+    for site, each in shift.items():
         for warning in each.warnings:
             sites.setdefault(warning, []).append(site)
     return [f"{', '.join(names)}: {warning}" for warning, names in sites.items()]

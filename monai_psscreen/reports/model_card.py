@@ -4,11 +4,11 @@ import re
 from pathlib import Path
 from typing import Any
 
-from monai_psscreen._files import write_text
 from monai_psscreen.metrics.summary import summary_rows
 from monai_psscreen.reports.pages import describe_thresholds, write_page
 from monai_psscreen.store import ModelInfo
 from monai_psscreen.tasks import Tasks
+from monai_psscreen.utils.files import write_text
 
 
 def write_model_card(

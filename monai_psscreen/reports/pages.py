@@ -8,9 +8,9 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from monai_psscreen import __version__
-from monai_psscreen._files import atomic
 from monai_psscreen.decisions import Decisions
 from monai_psscreen.tasks import Tasks
+from monai_psscreen.utils.files import atomic
 from monai_psscreen.workflows import Evaluation
 from monai_psscreen.workflows.screening import ScreeningJob
 

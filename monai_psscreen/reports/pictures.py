@@ -11,7 +11,6 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from monai_psscreen._threads import map_in_threads
 from monai_psscreen.data.folder_dataset import jpeg_uri
 from monai_psscreen.reports.cup_outlines import COLOURS, svg_uri, trace_cup
 from monai_psscreen.reports.cut_offs import Disease
@@ -28,7 +27,8 @@ from monai_psscreen.reports.predictions import Predictions
 from monai_psscreen.structures import CUP_TO_DISC
 from monai_psscreen.transforms.masks import read_mask
 from monai_psscreen.transforms.preparation import Box, Geometry, field_of_view, prepare_photo
-from monai_psscreen.transforms.reading import PhotoError, read_reduced
+from monai_psscreen.transforms.readers.reading import PhotoError, read_reduced
+from monai_psscreen.utils.threads import map_in_threads
 from monai_psscreen.workflows.screening import ScreeningJob
 
 # How many photos get each size, which keeps the page small enough for a browser.

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from monai_psscreen._spreadsheet import as_path
 from monai_psscreen.data.folder_dataset import NOT_SCREENED, OK, PhotoResult
 from monai_psscreen.data.labels.roster import Roster, may_be_eye
 from monai_psscreen.data.labels.sides import side_of_name
@@ -27,12 +26,13 @@ from monai_psscreen.metrics.visits import (
     VisitId,
     decide_visits,
 )
-from monai_psscreen.networks.disc_finder import UNSURE_BELOW
+from monai_psscreen.networks.disc.finder import UNSURE_BELOW
 from monai_psscreen.store import StoredModel
 from monai_psscreen.structures import CUP_TO_DISC, has_cup_and_disc
 from monai_psscreen.tasks import NORMAL, Task
 from monai_psscreen.transforms.quality import MAY_BE_DISEASE
-from monai_psscreen.workflows.trust import judge
+from monai_psscreen.utils.spreadsheet import as_path
+from monai_psscreen.workflows.shift_report import check_shift
 
 OUTLYING = "unlike both the training photos and the others here"
 POOR_QUALITY, NO_DISC = "too poor to be read with confidence", "the optic disc was not found, so it was not judged"
@@ -103,11 +103,13 @@ class Predictions:
                 self._set_aside(index)
 
         scored = [index for index, result in enumerate(self.results) if result.status == OK]
-        described = [result for result in self.results if result.sketch]
-        sketches = np.array([result.sketch for result in described]) if described else None
-        self.trust = judge(model, decisions, {name: each[scored] for name, each in self.classes.items()}, sketches)
-        if model.info.reference and sketches is not None:
-            for result in compress(described, model.info.reference.outliers(sketches)):
+        described = [result for result in self.results if result.pooled_features]
+        pooled_features = np.array([result.pooled_features for result in described]) if described else None
+        self.shift = check_shift(
+            model, decisions, {name: each[scored] for name, each in self.classes.items()}, pooled_features
+        )
+        if model.info.reference and pooled_features is not None:
+            for result in compress(described, model.info.reference.outliers(pooled_features)):
                 result.warn(OUTLYING)
 
     def _review(self, index: int) -> None:
@@ -266,8 +268,8 @@ class Predictions:
         statuses = Counter(result.status for result in self.results)
         visits = Counter(visit.decision for visit in self.visits or [])
         referred, everyone = (visits[REFER], visits.total()) if visits else (int(self.referable.sum()), statuses[OK])
-        return self.trust.as_json() | {
-            "warnings": self.trust.warnings + self.file_warnings,
+        return self.shift.as_json() | {
+            "warnings": self.shift.warnings + self.file_warnings,
             "model_id": self._model_id,
             "referred": round(referred / everyone, 4) if everyone else None,
             "photos": {

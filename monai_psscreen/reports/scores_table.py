@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from monai_psscreen._spreadsheet import as_path, write_columns
 from monai_psscreen.errors import InputError
 from monai_psscreen.metrics.scores import Scores, TaskScores
 from monai_psscreen.metrics.summary import OVERLAP_METRICS, as_figure
 from monai_psscreen.reports.predictions import probability_columns
+from monai_psscreen.utils.spreadsheet import as_path, write_columns
 
 SCORES = "scores.csv"
 

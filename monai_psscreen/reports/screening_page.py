@@ -9,7 +9,7 @@ import numpy as np
 
 from monai_psscreen.data.folder_dataset import NOT_SCREENED, OK
 from monai_psscreen.metrics.visits import NO_REFERRAL, REFER, RETAKE, URGENT, Visit
-from monai_psscreen.networks.disc_finder import UNSURE_BELOW
+from monai_psscreen.networks.disc.finder import UNSURE_BELOW
 from monai_psscreen.reports.cut_offs import Disease, chances, cut_offs
 from monai_psscreen.reports.explanations import explain, ratio_remarks, rests_on_ratio, shown_diseases
 from monai_psscreen.reports.pages import write_report
@@ -42,8 +42,8 @@ def write_screening_page(path: Path, job: ScreeningJob, predictions: Predictions
         path,
         "screening.html",
         job,
-        predictions.trust.warnings,
-        trust=predictions.trust,
+        predictions.shift.warnings,
+        shift=predictions.shift,
         file_notes=file_notes,
         diseases=worklist.diseases,
         explained=[explain(job.model, disease) for disease in worklist.diseases],

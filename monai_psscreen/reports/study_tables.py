@@ -10,8 +10,8 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from monai_psscreen._files import atomic, write_text
-from monai_psscreen._spreadsheet import write_csv
+from monai_psscreen.utils.files import atomic, write_text
+from monai_psscreen.utils.spreadsheet import write_csv
 
 _COSTS = {
     "photos_per_second": ("Photos/s", ".1f"),

@@ -9,5 +9,5 @@ from .preparation import Geometry as Geometry
 from .preparation import PreparedPhoto as PreparedPhoto
 from .preparation import Region as Region
 from .preparation import prepare_photo as prepare_photo
-from .reading import PhotoError as PhotoError
-from .reading import read_photo as read_photo
+from .readers.reading import PhotoError as PhotoError
+from .readers.reading import read_photo as read_photo

@@ -11,8 +11,8 @@ from monai.transforms import MapTransform, Randomizable
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch.nn import functional as F
 
-from monai_psscreen._devices import send
 from monai_psscreen.settings import Validated
+from monai_psscreen.utils.devices import send
 
 __all__ = ["RandFundusAugmentd"]
 

@@ -9,7 +9,7 @@ from monai.config import KeysCollection
 from monai.transforms import MapTransform
 
 from monai_psscreen.transforms.preparation import prepare_photo
-from monai_psscreen.transforms.reading import PhotoError, read_photo
+from monai_psscreen.transforms.readers.reading import PhotoError, read_photo
 
 __all__ = ["LoadPhotod", "PreparePhotod"]
 

@@ -8,13 +8,13 @@ import numpy as np
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from monai_psscreen._files import atomic
-from monai_psscreen._inputs import open_file
 from monai_psscreen.errors import first_few
 from monai_psscreen.structures import UNKNOWN_PIXEL
-from monai_psscreen.transforms.pictures import open_picture, upright
 from monai_psscreen.transforms.preparation import Geometry
-from monai_psscreen.transforms.reading import NIFTI_SUFFIXES, PhotoError, explained, nifti_array
+from monai_psscreen.transforms.readers.pictures import open_picture, upright
+from monai_psscreen.transforms.readers.reading import NIFTI_SUFFIXES, PhotoError, explained, nifti_array
+from monai_psscreen.utils.files import atomic
+from monai_psscreen.utils.inputs import open_file
 
 # A mask value is one number: a grey level, or this plus a colour's 24 bits.
 _COLOUR = 1 << 24

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from monai_psscreen.transforms.reading import PhotoError, PhotoSource, read_reduced
+from monai_psscreen.transforms.readers.reading import PhotoError, PhotoSource, read_reduced
 
 __all__ = ["Geometry", "PreparedPhoto", "Region", "prepare_photo"]
 
@@ -143,7 +143,7 @@ def _around_disc(source: PhotoSource) -> tuple[Region, bool]:
     """Also return whether the finder is unsure."""
     import torch  # which reading photos does not otherwise need
 
-    from monai_psscreen.networks.disc_finder import UNSURE_BELOW
+    from monai_psscreen.networks.disc.finder import UNSURE_BELOW
 
     pixels, geometry = prepare_photo(source, size=256)
     left, top, side, _ = geometry.window
@@ -155,7 +155,7 @@ def _around_disc(source: PhotoSource) -> tuple[Region, bool]:
 
 @cache
 def _disc_finder() -> Any:
-    from monai_psscreen.networks.disc_finder import DiscFinder
+    from monai_psscreen.networks.disc.finder import DiscFinder
 
     return DiscFinder()
 

@@ -167,7 +167,7 @@ def find_disc(pixels: np.ndarray) -> Disc:
 
 @cache
 def _disc_finder() -> Any:
-    from monai_psscreen.networks.disc_finder import DiscFinder
+    from monai_psscreen.networks.disc.finder import DiscFinder
 
     return DiscFinder()
 

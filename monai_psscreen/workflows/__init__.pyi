@@ -1,4 +1,3 @@
-from .command_line import refuse_stray_words as refuse_stray_words
 from .evaluation import Evaluation as Evaluation
 from .evaluation import open_evaluation as open_evaluation
 from .normalization import with_published_statistics as with_published_statistics

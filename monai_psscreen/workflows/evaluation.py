@@ -16,7 +16,7 @@ from monai_psscreen.settings import EvaluationSettings
 from monai_psscreen.store import StoredModel
 from monai_psscreen.tasks import DEFAULT_TASKS, Tasks
 from monai_psscreen.workflows.runs import refuse_seen
-from monai_psscreen.workflows.trust import Trust, judge
+from monai_psscreen.workflows.shift_report import ShiftReport, check_shift
 
 __all__ = ["Evaluation", "open_evaluation"]
 
@@ -47,14 +47,14 @@ class Evaluation:
         usable = self.settings.cache_dir and self.settings.runtime == "torch"
         return ready_for_cache(self.model, network) if usable else None
 
-    def trust(self, scores: Scores, sketches: np.ndarray | None) -> dict[str, Trust]:
+    def shift(self, scores: Scores, pooled_features: np.ndarray | None) -> dict[str, ShiftReport]:
         """How each dataset compares with the model's training photos, for its unlabelled tasks too."""
         return {
-            dataset: judge(
+            dataset: check_shift(
                 self.model,
                 self.decisions,
                 {name: task.decisions[rows] for name, task in scores.tasks.items()},
-                None if sketches is None else sketches[rows],
+                None if pooled_features is None else pooled_features[rows],
             )
             for dataset, rows in scores.by_dataset().items()
         }

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from monai_psscreen._distributed import rank
-from monai_psscreen._files import writing
 from monai_psscreen.data.folder_dataset import PhotoResult
+from monai_psscreen.utils.distributed import rank
+from monai_psscreen.utils.files import writing
 
 
 class Journal:

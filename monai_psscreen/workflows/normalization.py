@@ -3,8 +3,8 @@
 from typing import Any
 
 from monai_psscreen.networks import Backbone
+from monai_psscreen.networks.backbones.pretrained import IMAGENET
 from monai_psscreen.networks.base import ScreeningNetwork
-from monai_psscreen.networks.pretrained import IMAGENET
 from monai_psscreen.settings import RunSettings
 from monai_psscreen.workflows.runs import began_without
 

@@ -8,13 +8,13 @@ from typing import Any
 from monai.bundle import ConfigParser
 
 from monai_psscreen import __version__, store
-from monai_psscreen._distributed import from_main
-from monai_psscreen._results import new_run
+from monai_psscreen.bundle_support.config import as_built, calling, comparable, installed_configs, parts, reachable
 from monai_psscreen.errors import InputError
 from monai_psscreen.model_info import DatasetInfo
 from monai_psscreen.settings import GCNetSettings
 from monai_psscreen.store import ModelInfo, Origin
-from monai_psscreen.workflows.config import as_built, calling, comparable, installed_configs, parts, reachable
+from monai_psscreen.utils.distributed import from_main
+from monai_psscreen.utils.results import new_run
 from monai_psscreen.workflows.runs import latest_run, seen_fingerprints
 from monai_psscreen.workflows.training import TrainingData
 

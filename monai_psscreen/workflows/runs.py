@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from monai_psscreen._results import list_runs
 from monai_psscreen.data import Record
 from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.store import StoredModel
+from monai_psscreen.utils.results import list_runs
 
 logger = logging.getLogger(__name__)
 

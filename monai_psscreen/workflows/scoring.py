@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from monai_psscreen._devices import send
-from monai_psscreen._threads import map_in_threads
 from monai_psscreen.data.folder_dataset import OK, PhotoResult
-from monai_psscreen.metrics.shift import sketch
+from monai_psscreen.metrics.shift import pool_features
 from monai_psscreen.structures import CUP_TO_DISC, cup_to_disc_ratio, has_cup_and_disc
 from monai_psscreen.transforms.masks import mask_on_original
+from monai_psscreen.utils.devices import send
+from monai_psscreen.utils.threads import map_in_threads
 
 
 def score_batch(
@@ -43,7 +43,7 @@ def _fill(result: PhotoResult, outputs: Mapping[str, np.ndarray], structures: Ma
     result.logits, result.attention = outputs["logits"], outputs.get("attention")
     result.measurements = {name: round(float(value), 6) for name, value in outputs.items() if not value.ndim}
     if "features" in outputs:
-        result.sketch = sketch(outputs["features"]).tolist()
+        result.pooled_features = pool_features(outputs["features"]).tolist()
     if "masks" in outputs:
         result.mask = mask_on_original(outputs["masks"], result.geometry)
         if has_cup_and_disc(structures):

@@ -9,8 +9,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from monai_psscreen._results import EARLIER
-from monai_psscreen._text import fold
 from monai_psscreen.data.folder_dataset import OK, PhotoResult, file_stamp, fingerprint
 from monai_psscreen.data.labels.dicom_ids import read_dicom_ids
 from monai_psscreen.data.labels.folders import PhotoIndex, is_photo, walk, without_suffix
@@ -24,7 +22,9 @@ from monai_psscreen.settings import InferenceSettings
 from monai_psscreen.store import StoredModel
 from monai_psscreen.transforms.masks import is_predicted_mask
 from monai_psscreen.transforms.preparation import DISC, BoxChoice
-from monai_psscreen.transforms.reading import JPEG_SUFFIXES, PhotoError, read_photo
+from monai_psscreen.transforms.readers.reading import JPEG_SUFFIXES, PhotoError, read_photo
+from monai_psscreen.utils.results import EARLIER
+from monai_psscreen.utils.text import fold
 from monai_psscreen.workflows.journal import Journal
 
 logger = logging.getLogger(__name__)

@@ -19,7 +19,7 @@ from monai_psscreen.metrics.policy import Aim, Goal
 from monai_psscreen.metrics.sample import YES_NO_HINT, Cases, possible_classes
 from monai_psscreen.networks import Backbone, embed_descriptions
 from monai_psscreen.networks.base import Embedder
-from monai_psscreen.networks.segmenting import SegmentingNetwork
+from monai_psscreen.networks.gcnet.segmenting import SegmentingNetwork
 from monai_psscreen.settings import GCNetSettings, RunSettings, TrainingSettings
 from monai_psscreen.store import StoredModel, require_storable
 from monai_psscreen.tasks import DEFAULT_TASKS, Tasks

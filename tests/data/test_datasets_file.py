@@ -4,8 +4,8 @@ import re
 import pytest
 
 from monai_psscreen import InputError
-from monai_psscreen._yaml import read_yaml
 from monai_psscreen.data import read_datasets
+from monai_psscreen.utils.yaml_file import read_yaml
 from tests.helpers import put_photos
 
 

@@ -239,7 +239,7 @@ def test_a_note_may_span_lines(from_table):
 
 
 def test_a_backtracking_pattern_is_stopped(read, monkeypatch):
-    monkeypatch.setattr("monai_psscreen._inputs._SPARE_SECONDS", 0.05)
+    monkeypatch.setattr("monai_psscreen.utils.inputs._SPARE_SECONDS", 0.05)
     pattern, name = r"^(?P<id>(\w|\w\w|\w\w\w)+)\.png", "a" * 90 + " copy.png"
     with pytest.raises(InputError, match=r"patient_from_name: .* takes too long on 'aaa"):
         patients_from_names([name], re.compile(pattern))

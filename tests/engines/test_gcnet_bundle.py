@@ -14,11 +14,11 @@ from sklearn import metrics as reference
 
 from monai_psscreen import InputError, Screener
 from monai_psscreen.apps.study.study_file import plan_runs, read_study
+from monai_psscreen.bundle_support.config import comparable
 from monai_psscreen.cli import main
 from monai_psscreen.store import StoredModel
 from monai_psscreen.structures import cup_to_disc_ratio
 from monai_psscreen.transforms import Region
-from monai_psscreen.workflows.config import comparable
 from tests.helpers import (
     CONFIGS,
     GCNET,

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monai_psscreen import methods, networks
-from monai_psscreen.methods.cct import _PERTURBATIONS, _cut_objects
+from monai_psscreen.methods.baselines.cct import _PERTURBATIONS, _cut_objects
 from monai_psscreen.methods.pseudo_masks import confident_mask, ups_selection
 from monai_psscreen.tasks import DEFAULT_TASKS, Tasks
 from monai_psscreen.transforms import RandPepperFlipd

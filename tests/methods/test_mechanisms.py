@@ -8,9 +8,9 @@ from torch import nn
 
 from monai_psscreen.losses.comparison import contrastive_loss, cooccurrence_loss
 from monai_psscreen.methods import CALDNR, HST, SARB, SST, BoostLU, MultiHeads, MultiNets
-from monai_psscreen.methods.memory import FeatureQueue, Prototypes, cooccurrence
+from monai_psscreen.methods.baselines.memory import FeatureQueue, Prototypes, cooccurrence
 from monai_psscreen.networks import ClassMapNet, GraphNet, PerTaskNet
-from monai_psscreen.networks.decoupling import ClasswiseLinear
+from monai_psscreen.networks.psscreen.decoupling import ClasswiseLinear
 from monai_psscreen.tasks import DEFAULT_TASKS, Tasks
 
 SMALL = {"backbone": "resnet18", "stages": 1}

@@ -7,7 +7,7 @@ import torch
 from monai_psscreen import InputError, store
 from monai_psscreen.apps.export import _to_onnx
 from monai_psscreen.networks import Backbone, PSScreenNet
-from monai_psscreen.networks.vmamba import SelectiveScan2d, VMambaTiny, linear_scan
+from monai_psscreen.networks.backbones.vmamba import SelectiveScan2d, VMambaTiny, linear_scan
 from monai_psscreen.tasks import DEFAULT_TASKS
 
 SIZE = (64, 96)

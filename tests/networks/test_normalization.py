@@ -8,7 +8,7 @@ import timm
 import torch
 
 from monai_psscreen.networks import Backbone
-from monai_psscreen.networks.pretrained import IMAGENET, published_statistics
+from monai_psscreen.networks.backbones.pretrained import IMAGENET, published_statistics
 from monai_psscreen.store import StoredModel
 from tests.helpers import GCNET, draw_discs, open_workflow, run, write_datasets
 
@@ -47,7 +47,7 @@ def test_statistics_are_stored_and_a_model_without_them_keeps_imagenets(configs,
 
 def test_a_foundation_model_warns_without_normalize(monkeypatch, caplog):
     monkeypatch.setattr(
-        "monai_psscreen.networks.backbone.create_classifier", lambda *_, **__: timm.create_model("test_vit")
+        "monai_psscreen.networks.backbones.backbone.create_classifier", lambda *_, **__: timm.create_model("test_vit")
     )
     Backbone("retfound", pretrained="weights.pth", normalize=True)
     assert not caplog.text

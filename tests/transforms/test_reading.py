@@ -13,7 +13,7 @@ from pydicom.pixels import convert_color_space
 
 from monai_psscreen.transforms import LoadPhotod, PhotoError, read_photo
 from monai_psscreen.transforms.masks import read_mask
-from monai_psscreen.transforms.reading import noted_doubts
+from monai_psscreen.transforms.readers.reading import noted_doubts
 from tests.helpers import fundus
 from tests.photo_formats import LOSSLESS, deep, dicom, dicom_dataset, picture
 

@@ -11,11 +11,11 @@ from urllib.parse import quote
 
 import torch
 
-from monai_psscreen._files import write_json
 from monai_psscreen.apps.federation.clinic import store_as_trained
 from monai_psscreen.errors import InputError
 from monai_psscreen.model_info import code_within
 from monai_psscreen.store import StoredModel
+from monai_psscreen.utils.files import write_json
 from monai_psscreen.workflows import RunRecord
 
 logger = logging.getLogger(__name__)

@@ -5,12 +5,12 @@ from tempfile import mkdtemp
 
 from filelock import FileLock
 
-from monai_psscreen._results import publish
 from monai_psscreen.apps.study.results import collect_rows
 from monai_psscreen.apps.study.runner import run_all
 from monai_psscreen.apps.study.sites import COLUMNS, TASK_COLUMNS, comparison_row, plan_comparisons, task_rows
 from monai_psscreen.apps.study.study_file import plan_runs, read_study
 from monai_psscreen.reports.study_tables import write_study
+from monai_psscreen.utils.results import publish
 
 
 def study(file: Path, *, bundle: Path | None, datasets: Path | None, output: Path) -> int:

@@ -8,8 +8,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from monai_psscreen._files import write_json, writing
 from monai_psscreen.apps.study.runs import RUN_FILE, Run
+from monai_psscreen.utils.files import write_json, writing
 
 _BUSY = 75
 _PRELOAD = ["monai_psscreen.apps.study.work"]

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from monai_psscreen._files import bundle_template
 from monai_psscreen.errors import InputError
 from monai_psscreen.settings import OF_THE_MACHINE, GCNetSettings, TrainingSettings
+from monai_psscreen.utils.files import bundle_template
 
 RUN_FILE = "run.json"
 

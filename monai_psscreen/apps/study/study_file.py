@@ -9,12 +9,12 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from monai_psscreen._files import bundle_template
-from monai_psscreen._yaml import read_yaml
 from monai_psscreen.apps.study.runs import Run, earlier_folder
 from monai_psscreen.data import Collection, read_datasets
 from monai_psscreen.errors import InputError, explain, first_few
 from monai_psscreen.settings import OF_THE_MACHINE
+from monai_psscreen.utils.files import bundle_template
+from monai_psscreen.utils.yaml_file import read_yaml
 
 # By the number of names in front of them in a column.
 _METRICS = {

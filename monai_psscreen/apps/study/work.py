@@ -12,12 +12,10 @@ from monai.bundle import ConfigWorkflow
 from PIL import Image
 from torch.utils.flop_counter import FlopCounterMode
 
-from monai_psscreen._files import write_json, write_text
-from monai_psscreen._threads import map_in_threads
 from monai_psscreen.apps.study.runs import Run
+from monai_psscreen.bundle_support.command_line import show_cause
 from monai_psscreen.data import read_datasets
 from monai_psscreen.engines import PhotoInferer, load_runtime
-from monai_psscreen.engines.process import tune_for
 from monai_psscreen.errors import InputError
 from monai_psscreen.metrics.scores import Scores, TaskScores
 from monai_psscreen.metrics.summary import summarize
@@ -26,7 +24,9 @@ from monai_psscreen.reports.scores_table import SCORES, write_scores
 from monai_psscreen.settings import resolve_device
 from monai_psscreen.store import StoredModel
 from monai_psscreen.transforms import read_photo
-from monai_psscreen.workflows.command_line import show_cause
+from monai_psscreen.utils.devices import tune_for
+from monai_psscreen.utils.files import write_json, write_text
+from monai_psscreen.utils.threads import map_in_threads
 
 
 def complete(run: Run) -> None:

@@ -4,13 +4,13 @@ import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from monai_psscreen._threads import map_in_threads
 from monai_psscreen.data.labels.datasets_file import DatasetSpec
 from monai_psscreen.data.labels.records import Findings, MaskFile, Problem, Record
 from monai_psscreen.data.labels.sidecars import Sidecars, read_corners, read_yolo
 from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.transforms.preparation import DISC
-from monai_psscreen.transforms.reading import PhotoError, read_reduced
+from monai_psscreen.transforms.readers.reading import PhotoError, read_reduced
+from monai_psscreen.utils.threads import map_in_threads
 
 
 class Annotations:

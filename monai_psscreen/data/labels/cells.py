@@ -3,8 +3,8 @@
 import re
 from collections.abc import Mapping
 
-from monai_psscreen._text import fold, fold_value
 from monai_psscreen.tasks import Label, Task
+from monai_psscreen.utils.text import fold, fold_value
 
 SPLITS = ("train", "valid", "test")
 

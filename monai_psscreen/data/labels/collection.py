@@ -9,10 +9,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from monai_psscreen._files import sha256
-from monai_psscreen._inputs import require_file
-from monai_psscreen._text import fold
-from monai_psscreen._threads import map_in_threads
 from monai_psscreen.data.labels.cells import SPLITS
 from monai_psscreen.data.labels.checks import check_classes, check_rows, copies_across_splits
 from monai_psscreen.data.labels.corrections import Corrections
@@ -23,7 +19,11 @@ from monai_psscreen.data.labels.sources import FOLDER, SourceReader
 from monai_psscreen.data.labels.splits import assign_splits
 from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.tasks import DEFAULT_TASKS, Tasks
-from monai_psscreen.transforms.dicom import is_dicom
+from monai_psscreen.transforms.readers.dicom import is_dicom
+from monai_psscreen.utils.files import sha256
+from monai_psscreen.utils.inputs import require_file
+from monai_psscreen.utils.text import fold
+from monai_psscreen.utils.threads import map_in_threads
 
 __all__ = ["Collection", "read_datasets"]
 

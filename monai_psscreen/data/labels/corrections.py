@@ -5,8 +5,6 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from monai_psscreen._spreadsheet import from_text
-from monai_psscreen._text import fold, fold_identifier, fold_value
 from monai_psscreen.data.labels.cells import CellReader, expected, read_class
 from monai_psscreen.data.labels.datasets_file import DatasetSpec
 from monai_psscreen.data.labels.folders import PhotoIndex
@@ -14,6 +12,8 @@ from monai_psscreen.data.labels.records import Findings
 from monai_psscreen.data.labels.tables import read_table
 from monai_psscreen.errors import did_you_mean, first_few
 from monai_psscreen.tasks import Label, Tasks
+from monai_psscreen.utils.spreadsheet import from_text
+from monai_psscreen.utils.text import fold, fold_identifier, fold_value
 
 _COLUMNS = ("image", "dataset", "task", "label")
 

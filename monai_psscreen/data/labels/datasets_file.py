@@ -17,13 +17,13 @@ from pydantic import (
     model_validator,
 )
 
-from monai_psscreen._text import fold, fold_value
-from monai_psscreen._yaml import read_yaml
 from monai_psscreen.data.labels.cells import CellReader
 from monai_psscreen.errors import InputError, explain
 from monai_psscreen.structures import BACKGROUND, CUP_TO_DISC
 from monai_psscreen.tasks import DEFAULT_TASKS, Task, Tasks
 from monai_psscreen.transforms.masks import parse_value
+from monai_psscreen.utils.text import fold, fold_value
+from monai_psscreen.utils.yaml_file import read_yaml
 
 _RESERVED_NAMES = (
     "image",

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from datetime import datetime
 
-from monai_psscreen._text import fold
+from monai_psscreen.utils.text import fold
 
 _WITH_TIME = re.compile(r"(.+?)[ t_,]+(\d\d?):(\d\d)(:\d\d)?(?:[.,]\d+)? ?(am|pm)? ?(?:z|utc|[+-]\d\d:?\d\d)?")
 _COMPACT = re.compile(r"(\d{8})[ t_-]?(\d{4}|\d{6})?")

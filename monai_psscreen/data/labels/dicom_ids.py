@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from monai_psscreen._text import fold, is_no_answer
-from monai_psscreen._threads import map_in_threads
 from monai_psscreen.data.labels.dates import from_dicom
 from monai_psscreen.data.labels.dicom_exams import DERIVED, other_exam
 from monai_psscreen.errors import first_few
-from monai_psscreen.transforms.dicom import is_dicom, read_tags
+from monai_psscreen.transforms.readers.dicom import is_dicom, read_tags
+from monai_psscreen.utils.text import fold, is_no_answer
+from monai_psscreen.utils.threads import map_in_threads
 
 logger = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from monai_psscreen._text import fold, fold_identifier
 from monai_psscreen.errors import InputError
-from monai_psscreen.transforms.dicom import is_dicom
-from monai_psscreen.transforms.reading import PHOTO_SUFFIXES
+from monai_psscreen.transforms.readers.dicom import is_dicom
+from monai_psscreen.transforms.readers.reading import PHOTO_SUFFIXES
+from monai_psscreen.utils.text import fold, fold_identifier
 
 _LITTER = {
     *(".ds_store", "thumbs.db", "ehthumbs.db", "desktop.ini", ".directory", ".localized", "icon\r", "dicomdir"),

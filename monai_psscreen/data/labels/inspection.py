@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from monai_psscreen._threads import map_in_threads
 from monai_psscreen.data.labels.annotations import mask_problems
 from monai_psscreen.data.labels.checks import disagreements
 from monai_psscreen.data.labels.collection import Collection
@@ -19,7 +18,8 @@ from monai_psscreen.data.labels.records import Problem, Record
 from monai_psscreen.data.labels.splits import linked_groups
 from monai_psscreen.errors import first_few
 from monai_psscreen.transforms.preparation import Region, prepare_photo
-from monai_psscreen.transforms.reading import PhotoError, noted_doubts, read_reduced
+from monai_psscreen.transforms.readers.reading import PhotoError, noted_doubts, read_reduced
+from monai_psscreen.utils.threads import map_in_threads
 
 _DARK = 20
 _EYE_IN_NAME = re.compile(r"(?<![a-z])(?:(left|l|os)|right|r|od)(?![a-z])")

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from functools import cache
 
-from monai_psscreen._text import fold_value
 from monai_psscreen.data.labels.cells import split_terms
 from monai_psscreen.data.labels.corrections import Corrections
 from monai_psscreen.data.labels.datasets_file import DatasetSpec
@@ -12,6 +11,7 @@ from monai_psscreen.data.labels.records import Findings, Record
 from monai_psscreen.data.labels.tables import WORKBOOK_SUFFIXES
 from monai_psscreen.errors import first_few
 from monai_psscreen.tasks import NORMAL, Label, Tasks
+from monai_psscreen.utils.text import fold_value
 
 
 class LabelColumns:

@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
-from monai_psscreen._inputs import NamePattern
-from monai_psscreen._text import fold, fold_identifier, is_no_answer
 from monai_psscreen.data.labels.dates import from_typed
 from monai_psscreen.data.labels.folders import PhotoIndex, may_be_photo
 from monai_psscreen.data.labels.sides import side_of_cell, side_of_name, side_within
 from monai_psscreen.data.labels.tables import read_table
 from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.metrics.visits import FIRST, OTHER_EYE, SECOND
+from monai_psscreen.utils.inputs import NamePattern
+from monai_psscreen.utils.text import fold, fold_identifier, is_no_answer
 
 # The optional columns of a table, and the optional groups of a pattern.
 DETAILS = VISIT, DATE, EYE = "visit", "date", "eye"

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
-from monai_psscreen._inputs import require_file
-from monai_psscreen._text import fold
 from monai_psscreen.data.labels.folders import PhotoIndex, is_photo, may_be_photo, walk, without_suffix
 from monai_psscreen.data.labels.tables import Table
 from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.transforms.preparation import Region
+from monai_psscreen.utils.inputs import require_file
+from monai_psscreen.utils.text import fold
 
 logger = logging.getLogger(__name__)
 

@@ -3,9 +3,9 @@
 import re
 from pathlib import PurePosixPath
 
-from monai_psscreen._text import fold
 from monai_psscreen.data.labels.folders import without_suffix
 from monai_psscreen.metrics.visits import LEFT, RIGHT
+from monai_psscreen.utils.text import fold
 
 _SIDES = {
     **dict.fromkeys(("left", "l", "os", "le"), LEFT),

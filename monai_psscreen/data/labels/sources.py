@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from monai_psscreen._inputs import NamePattern
-from monai_psscreen._text import fold, fold_identifier, fold_value
 from monai_psscreen.data.labels.annotations import Annotations
 from monai_psscreen.data.labels.cells import read_split
 from monai_psscreen.data.labels.corrections import Corrections
@@ -20,6 +18,8 @@ from monai_psscreen.data.labels.records import Findings, Record
 from monai_psscreen.data.labels.tables import Row, Table, read_table
 from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.tasks import Tasks
+from monai_psscreen.utils.inputs import NamePattern
+from monai_psscreen.utils.text import fold, fold_identifier, fold_value
 
 # Columns that a photo's file supplies, unless the table has one of that name.
 FOLDER, DICOM, LATERALITY = _FILE_COLUMNS = "folder", "dicom", "laterality"

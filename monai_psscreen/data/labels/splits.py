@@ -7,10 +7,10 @@ from collections.abc import Hashable, Iterable, Sequence
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from monai_psscreen._text import fold
 from monai_psscreen.data.labels.cells import SPLITS
 from monai_psscreen.data.labels.folders import without_suffix
 from monai_psscreen.data.labels.records import Record
+from monai_psscreen.utils.text import fold
 
 
 def hashed_split(key: str) -> str:

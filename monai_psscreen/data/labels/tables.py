@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from monai_psscreen._inputs import require_file
-from monai_psscreen._text import fold
 from monai_psscreen.data.labels.workbooks import MAX_TABLE_BYTES, Grid, read_sheets
 from monai_psscreen.errors import InputError, first_few
+from monai_psscreen.utils.inputs import require_file
+from monai_psscreen.utils.text import fold
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _HEADER_ROWS = 100

@@ -10,8 +10,8 @@ from xml.etree import ElementTree
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from monai_psscreen._text import fold
 from monai_psscreen.errors import InputError, first_few
+from monai_psscreen.utils.text import fold
 
 MAX_TABLE_BYTES = 500 * 2**20
 MAX_SHEET_CELLS = 20_000_000

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from monai_psscreen._text import fold
 from monai_psscreen.data.labels.cells import read_split
 from monai_psscreen.data.labels.datasets_file import DatasetSpec
 from monai_psscreen.data.labels.layouts import authors, odir, public
 from monai_psscreen.data.labels.layouts.download import Download
 from monai_psscreen.data.labels.sources import Source
 from monai_psscreen.errors import InputError
+from monai_psscreen.utils.text import fold
 
 _LAYOUTS: dict[str, Callable[[Download], list[Source]]] = {
     "adam": public.adam,

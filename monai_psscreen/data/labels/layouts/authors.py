@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from monai_psscreen._text import fold, fold_value
 from monai_psscreen.data.labels.cells import SPLITS
 from monai_psscreen.data.labels.datasets_file import DatasetSpec
 from monai_psscreen.data.labels.folders import PhotoIndex, without_suffix
@@ -12,6 +11,7 @@ from monai_psscreen.data.labels.layouts.odir import three_classes
 from monai_psscreen.data.labels.sources import LEFT_OUT, Source
 from monai_psscreen.data.labels.tables import Row, Table, read_grid, read_table
 from monai_psscreen.errors import InputError
+from monai_psscreen.utils.text import fold, fold_value
 
 _LETTERS = {
     "N": "normal",

@@ -1,0 +1,93 @@
+"""MONAI lets an override pass that nothing uses. Here it is refused, be it a flag, an overlay or an argument."""
+
+import logging
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, cast
+
+from monai.bundle import ConfigParser, ConfigWorkflow
+from monai.bundle.utils import DEFAULT_MLFLOW_SETTINGS
+
+from monai_psscreen import settings
+from monai_psscreen.bundle_support.config import comparable, installed_configs, parts, reachable, texts
+from monai_psscreen.errors import InputError, did_you_mean
+
+logger = logging.getLogger(__name__)
+
+# MONAI reads these itself.
+_OF_MONAI = ("imports", "bundle_root", "dataset_dir", "device", "save_execute_config", "run_name")
+_HINTS = {
+    "loss": " The method in use does not take one; see docs/overrides.md.",
+    "network_def": " Scoring uses the stored model's network, and in training `network` must be built from it.",
+    "output_dir": " Training writes to runs/ and models/ within bundle_root.",
+    **dict.fromkeys(("preprocessing", "postprocessing"), " Only MONAI Label and Deploy read it."),
+}
+
+
+def pass_on_settings(parser: ConfigParser) -> None:
+    """Every setting that is given takes effect, also where the user's copy of the config does not list it."""
+    wired = parser.get("settings")
+    kind = getattr(settings, str(parser.get("settings#_target_")).rpartition(".")[2], None)
+    if kind is None:
+        return
+    unlisted = {f"settings#{name}": f"@{name}" for name in kind.model_fields if name in parser and name not in wired}
+    if unlisted:
+        parser.update(unlisted)
+        parser.parse(reset=True)
+
+
+def check_overrides(workflow: ConfigWorkflow, *, files: Iterable[Path] = ()) -> None:
+    """Refuse the parts that no run reaches, unless they come with the bundle. Warn of settings that have no effect.
+
+    Args:
+        files: any configs that lie outside the bundle.
+    """
+    config, folder = parts(workflow.parser.get()), workflow.config_root_path
+    installed = [each for family in ("psscreen", "gcnet") for each in installed_configs(family).items()]
+    known = {*_HINTS, *(key for _, content in installed for key in content)}
+    held = [parts(ConfigParser.load_config_file(folder / name)) for name, _ in installed if (folder / name).is_file()]
+    shipped = {
+        (key, comparable(value))
+        for content in (*held, *(each for _, each in installed))
+        for key, value in content.items()
+    }
+    changed = [key for key, value in config.items() if (key, comparable(value)) not in shipped]
+
+    roots = [workflow.init_id, workflow.run_id, workflow.final_id, *_OF_MONAI, *_macros(folder, files)]
+    roots += [key for key, value in config.items() if _is_runnable(value)]
+    roots += cast(dict[str, Any], DEFAULT_MLFLOW_SETTINGS["configs"]) if "save_execute_config" in config else []
+    used = reachable(config, map(str, roots))
+    for key in (key for key in config if key not in used and not key.startswith("_")):
+        hint = "" if key in known else did_you_mean(key, used).replace("::", "#")
+        if hint or (key in changed and config[key] is not None):
+            name = key.replace("::", "#")
+            raise InputError(f"Nothing in these configs uses {name}.{hint or _HINTS.get(key, ' Remove it.')}")
+
+    if "plan" not in used:  # which may read any setting
+        wired = _settings_in({key: list(content.values()) for key, (_, content) in enumerate(installed)})
+        idle = wired - _settings_in({key: config[key] for key in used}) - _read_directly(config, used)
+        for key in sorted(idle.intersection(changed)):
+            logger.warning("The setting %s has no effect: nothing that these configs build uses it.", key)
+
+
+def _is_runnable(value: Any) -> bool:
+    """A list of expressions, which another run id may name."""
+    return isinstance(value, list) and bool(value) and all(str(line).startswith("$") for line in value)
+
+
+def _macros(folder: Path, files: Iterable[Path]) -> set[str]:
+    """The ids that ``%`` copies. Parsing leaves no trace of those references."""
+    paths = {*files, *(path for suffix in ConfigParser.suffixes for path in folder.rglob(f"*.{suffix}"))}
+    return {name.decode() for path in paths for name in re.findall(rb"%(\w+)", path.read_bytes())}
+
+
+def _settings_in(config: Mapping[Any, Any]) -> set[str]:
+    return {name for text in texts(dict(config)) for name in re.findall(r"@settings\.(\w+)", text)}
+
+
+def _read_directly(config: Mapping[str, Any], used: set[str]) -> set[str]:
+    """Settings that a workflow reads itself, or that a part takes without their validation."""
+    others = {key: config[key] for key in used - {"settings"}}
+    taken = {name for text in texts(others) for name in re.findall(r"@(\w+)", text)}
+    return {"finetune", "pretrained", "report", "seed"} | taken

@@ -1,0 +1,1 @@
+"""The methods that PSScreen and GCNet are compared with."""

@@ -1,0 +1,1 @@
+"""Pretrained image classifiers, cut into stages."""

@@ -1,0 +1,1 @@
+"""Small networks with fixed weights, which find and measure the optic disc."""

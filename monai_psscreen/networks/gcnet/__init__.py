@@ -1,0 +1,1 @@
+"""GCNet's network, and those that it is compared with."""

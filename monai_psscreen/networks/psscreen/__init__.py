@@ -1,0 +1,1 @@
+"""PSScreen's network, and those that it is compared with."""

@@ -1,0 +1,1 @@
+"""The recommended recipe's network."""

@@ -1,0 +1,1 @@
+"""Reading a photo in any format."""

@@ -1,0 +1,58 @@
+"""What differs from one kind of device to another."""
+
+import ctypes
+import os
+import platform
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import torch
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Without waiting, where that is safe. On ``mps`` such a copy may read its source after that has been freed."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """cuDNN would otherwise round float32 convolutions to TF32. The switch is process-wide, so it is put back."""
+    allowed, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = allowed
+
+
+def missing_kernels(index: int) -> str | None:
+    """What to do, if this build of PyTorch has only kernels for newer GPUs than ``cuda:index``."""
+    with suppress(Exception):  # a GPU that does not answer says why when it is used
+        built = min(int(number) for number in re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list())))
+        major, minor = torch.cuda.get_device_capability(index)
+        if 10 * major + minor < built:
+            return (
+                f"cuda:{index} has compute capability {major}.{minor}, and PyTorch {torch.__version__} needs "
+                f"{built / 10} or more. Install a build for an older CUDA, as pytorch.org/get-started describes."
+            )
+    return None
+
+
+def make_current(device: torch.device) -> None:
+    """Pinned memory and the collectives would otherwise take memory on the first GPU."""
+    if device.type == "cuda" and device.index not in (None, torch.cuda.current_device()):
+        torch.cuda.set_device(device)
+
+
+def tune_for(device: torch.device) -> None:
+    """Process-wide settings for many passes of one shape."""
+    make_current(device)
+    if device.type == "cuda":
+        torch.backends.cudnn.benchmark = not torch.backends.cudnn.deterministic
+    elif platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):
+        # glibc hands each large tensor back to the kernel, which must then zero its pages for the next one.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, -1)
