@@ -6,15 +6,23 @@ import platform
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import TypeVar
 
 import torch
+
+Tensors = TypeVar("Tensors", torch.Tensor, dict[str, torch.Tensor])
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
-def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """Without waiting, where that is safe. On ``mps`` such a copy may read its source after that has been freed."""
-    return tensor.to(device, non_blocking=device.type == "cuda")
+def send(data: Tensors, device: torch.device) -> Tensors:
+    """Copy a tensor, or each of a dict's tensors, to ``device``.
+
+    Only CUDA copies are asynchronous, because on ``mps`` such a copy may read its source after that has been freed.
+    """
+    if isinstance(data, torch.Tensor):
+        return data.to(device, non_blocking=device.type == "cuda")
+    return {name: send(tensor, device) for name, tensor in data.items()}
 
 
 @contextmanager
