@@ -18,9 +18,9 @@ FORMAT_VERSION = 2
 
 
 class NetworkInfo(BaseModel):
-    """A class in ``monai_psscreen.networks``. Nothing else can be named, so a model file cannot run code."""
+    """A network's class, named as in :mod:`monai_psscreen.networks.lookup`, and the arguments that build it."""
 
-    name: str
+    name: str = Field(pattern=r"^(scripts(\.\w+)+\.)?\w+$")
     arguments: dict[str, Any]
 
 
@@ -91,7 +91,8 @@ class Origin(BaseModel):
     def lineage(self) -> Iterator["Origin"]:
         """This origin, and those of the models that it was fine-tuned from."""
         yield self
-        yield from self.finetuned_from.lineage() if self.finetuned_from else ()
+        if self.finetuned_from:
+            yield from self.finetuned_from.lineage()
 
     @model_serializer(mode="wrap")
     def _only_what_is_known(self, serialize: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
@@ -164,10 +165,10 @@ class ModelInfo(Decisions):
 
     def expected_rates(self) -> dict[str, float]:
         """The share of photos that each task flags, on the training photos or on those it was calibrated on."""
-        calibration = self.origin.calibration
-        return (self.reference.positive_rates if self.reference else {}) | (
-            calibration.positive_rates if calibration else {}
-        )
+        rates = dict(self.reference.positive_rates) if self.reference else {}
+        if self.origin.calibration:
+            rates |= self.origin.calibration.positive_rates
+        return rates
 
     def untaught_tasks(self) -> list[str]:
         """Those that have an output, as ``task_names`` asked, although no training photo was labelled for them."""
@@ -179,7 +180,8 @@ class ModelInfo(Decisions):
 
     def network_config(self) -> dict[str, Any]:
         """The network as a component of a bundle's config, which needs no file and no download."""
-        return {"_target_": f"monai_psscreen.networks.{self.network.name}", **self.network.arguments}
+        name = self.network.name
+        return {"_target_": name if "." in name else f"monai_psscreen.networks.{name}", **self.network.arguments}
 
 
 def read_info(path: Path) -> ModelInfo:

@@ -11,11 +11,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from monai_psscreen import networks
 from monai_psscreen.decisions import Decisions
 from monai_psscreen.errors import InputError
 from monai_psscreen.model_info import ModelInfo, NetworkInfo, Origin, read_info
-from monai_psscreen.networks.base import ScreeningNetwork
+from monai_psscreen.networks.lookup import network_class, network_name
 from monai_psscreen.tasks import Tasks
 from monai_psscreen.utils.files import copy_file, flush_to_disk, partial_path, sha256, write_json, writing
 from monai_psscreen.utils.results import list_runs, new_run, unused_path
@@ -26,33 +25,28 @@ _REPLACED = "replaced"
 
 
 def describe(network: Any, tasks: Tasks, **facts: Any) -> ModelInfo:
-    """The description of a network of ``monai_psscreen.networks``, with the default thresholds.
+    """The description of a network, with the default thresholds.
 
     Args:
         facts: ``image_size``, and any other field of :class:`ModelInfo`.
     """
     return ModelInfo(
-        network=NetworkInfo(name=type(network).__name__, arguments=network.arguments),
+        network=NetworkInfo(name=network_name(type(network)), arguments=network.arguments),
         tasks=list(tasks.values()),
         **dict(Decisions.default(tasks)),
         **facts,
     )
 
 
-def network_class(name: str) -> Any:
-    found = getattr(networks, name) if name in dir(networks) else None
-    if not (isinstance(found, type) and issubclass(found, ScreeningNetwork)):
-        raise InputError(f"monai_psscreen.networks has no network {name!r}. A newer release may have it.")
-    return found
-
-
-def require_storable(network: Any) -> None:
-    name = type(network).__name__
-    if not (isinstance(network, ScreeningNetwork) and getattr(networks, name, None) is type(network)):
+def require_storable(network: Any, bundle_root: str | Path = ".") -> None:
+    """Refuse a network that could not be loaded from this bundle once it is stored."""
+    try:
+        network_class(network_name(type(network)), Path(bundle_root).expanduser())
+    except InputError as error:
         raise InputError(
-            f"network_def: a {name} cannot be stored, because a model file may only name a network of "
-            "monai_psscreen.networks. For a plain classifier, use ClassMapNet with any timm model as its backbone."
-        )
+            f"network_def: a {type(network).__name__} cannot be stored. {error} For a plain classifier, use "
+            "ClassMapNet with any timm model as its backbone."
+        ) from error
 
 
 def serialize(content: object) -> memoryview:
@@ -88,6 +82,8 @@ class StoredModel:
         info = read_info(self._description)
         if info.weights_sha256 != digest:
             raise InputError(f"{self.weights_path} is damaged, or is not the file that {self._description} describes.")
+        if "." in info.network.name:  # A config may get this name as its _target_, so it is checked before any use.
+            self.network_class(info)
         return info
 
     @cached_property
@@ -112,12 +108,19 @@ class StoredModel:
         """What the model segments, from the background on, each with its value in a mask file. Empty if it does not."""
         return self.info.structures
 
+    def network_class(self, info: ModelInfo) -> Any:
+        """A model that is kept under ``runs/`` uses the scripts of the bundle around it."""
+        root = self.bundle_root.absolute()
+        run = root.parent if root.name.startswith(_REPLACED) else root
+        is_kept = run.parent.name == "runs" and not (root / "scripts").is_dir()
+        return network_class(info.network.name, run.parents[1] if is_kept else root)
+
     def load_network(self) -> Any:
         """The network with its weights, on the CPU, in evaluation mode."""
         arguments = self.info.network.arguments | {"pretrained": False}
         name, unfit = self.info.network.name, f"{self._description} does not fit"
         try:
-            network = network_class(name)(**arguments)
+            network = self.network_class(self.info)(**arguments)
         except InputError:
             raise
         except (TypeError, ValueError, KeyError, IndexError, RuntimeError) as error:

@@ -7,7 +7,7 @@ import torch
 
 from monai_psscreen.errors import InputError
 from monai_psscreen.model_info import ModelInfo, TrainedPolicy, read_info
-from monai_psscreen.store import StoredModel, network_class, serialize
+from monai_psscreen.store import StoredModel, serialize
 from monai_psscreen.utils.files import atomic, bundle_template, sha256, write_json
 
 _TRAINED, _DESCRIPTION, _BACKBONE = "trained.pt", "model.json", "backbone.json"
@@ -37,9 +37,10 @@ def assemble(folder: Path, backbone: Path) -> None:
     """Store the whole model in a bundle, which then downloads nothing."""
     shipped = bundle_template("starter")
     info = read_info(shipped / _DESCRIPTION)
-    network = network_class(info.network.name)(**info.network.arguments, pretrained=backbone)
+    model = StoredModel(folder)
+    network = model.network_class(info)(**info.network.arguments, pretrained=backbone)
     network.load_state_dict(network.state_dict() | torch.load(shipped / _TRAINED, weights_only=True))
-    StoredModel(folder).save(network, info)
+    model.save(network, info)
 
 
 def shipped_policy(info: ModelInfo) -> TrainedPolicy | None:

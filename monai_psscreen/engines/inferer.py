@@ -71,5 +71,8 @@ def _joined(parts: list[Any]) -> Any:
     return torch.cat(parts) if isinstance(parts[0], torch.Tensor) else tuple(map(torch.cat, zip(*parts, strict=True)))
 
 
-def place(module: Any, device: torch.device) -> Any:
+def to_device(module: Any, device: torch.device) -> Any:
     return module.to(device, memory_format=torch.channels_last)
+
+
+place = to_device

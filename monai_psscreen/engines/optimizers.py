@@ -7,7 +7,7 @@ import torch
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
-from monai_psscreen.engines.inferer import place
+from monai_psscreen.engines.inferer import to_device
 from monai_psscreen.errors import InputError
 from monai_psscreen.methods import Method
 from monai_psscreen.networks import Backbone
@@ -34,7 +34,7 @@ def build_optimizer(
     """
     if name not in ("adam", "adamw", "sgd"):
         raise InputError(f"optimizer#name: expected adam, adamw or sgd, got {name!r}. Or replace optimizer as a whole.")
-    groups = place(method, device).parameter_groups(learning_rate)
+    groups = to_device(method, device).parameter_groups(learning_rate)
     if backbone_learning_rate is not None or layer_decay != 1:
         groups = _layerwise(groups, method, backbone_learning_rate or learning_rate, layer_decay)
     options: dict[str, Any] = {"lr": learning_rate, "weight_decay": weight_decay}

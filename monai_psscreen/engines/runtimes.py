@@ -11,7 +11,7 @@ from timm.models.resnet import BasicBlock, Bottleneck
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from monai_psscreen.engines.inferer import place
+from monai_psscreen.engines.inferer import to_device
 from monai_psscreen.errors import InputError
 from monai_psscreen.store import StoredModel
 
@@ -48,7 +48,7 @@ def load_runtime(model: StoredModel, *, runtime: str = "torch", device: torch.de
         runtime: ``torch``; or ``onnx`` or ``onnx-int8``, which ``psscreen export`` must have written.
     """
     if runtime == "torch":
-        return place(model.load_network(), torch.device(device))
+        return to_device(model.load_network(), torch.device(device))
     if runtime not in ONNX_FILES:
         raise InputError(f"runtime: expected torch, onnx or onnx-int8, got {runtime!r}.")
     digest = model.info.weights_sha256
@@ -70,7 +70,7 @@ def load_runtime(model: StoredModel, *, runtime: str = "torch", device: torch.de
 
 
 def screening_network(model: StoredModel, *, runtime: str, device: torch.device) -> Any:
-    return place(_fold_batch_norms(load_runtime(model, runtime=runtime, device=device)), device)
+    return to_device(_fold_batch_norms(load_runtime(model, runtime=runtime, device=device)), device)
 
 
 class OnnxNetwork(nn.Module):

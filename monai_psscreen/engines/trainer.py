@@ -16,7 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from monai_psscreen.engines.inferer import PhotoInferer, place
+from monai_psscreen.engines.inferer import PhotoInferer, to_device
 from monai_psscreen.errors import InputError
 from monai_psscreen.methods import Method
 from monai_psscreen.networks import Backbone
@@ -80,7 +80,7 @@ class DualStreamTrainer(SupervisedTrainer):
             raise InputError("train#random_transforms cannot act on cached features. Set cached_views to 0.")
         device = torch.device(device)
         inferer = inferer or PhotoInferer()
-        self.method = place(method, device)
+        self.method = to_device(method, device)
         step: Any = method
         if dist.is_initialized():
             devices = [device] if device.type == "cuda" else None
