@@ -83,7 +83,7 @@ class WholeTransformer(torch.nn.Module):
             network.arguments["backbone"], num_hidden_layers=network.arguments["stages"]
         )
 
-    def forward_with_token(self, image: torch.Tensor, perturb: bool) -> tuple[torch.Tensor, torch.Tensor]:
+    def encode(self, image: torch.Tensor, cached: bool, perturb: bool) -> tuple[torch.Tensor, torch.Tensor]:
         tokens = self.blocks(self.normalize(image)).last_hidden_state
         return tokens[:, 1:].transpose(1, 2).unsqueeze(-1), tokens[:, 0]
 
@@ -94,7 +94,7 @@ def plain_network(bundle: Path) -> Callable[[torch.Tensor], torch.Tensor]:
         return network.to(DEVICE)
     network.backbone = WholeTransformer(network)
     network.to(DEVICE).eval()
-    return lambda images: network.forward_branches(images)[1].mean(0)
+    return lambda images: network.forward_head(network.forward_features(images))
 
 
 def bare_session(bundle: Path) -> Callable[[torch.Tensor], torch.Tensor]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from monai_psscreen.utils.files import writing
 
@@ -16,7 +17,7 @@ logger = logging.getLogger(__name__)
 CACHE_VERSION = 2
 
 
-def read_entry(entry: Path | None, shape: Sequence[int], dtype: type = np.uint8) -> np.ndarray | None:
+def read_entry(entry: Path | None, shape: Sequence[int], dtype: DTypeLike = np.uint8) -> np.ndarray | None:
     if entry is None or not entry.is_file():
         return None
     content = np.fromfile(entry, np.uint8)
@@ -28,7 +29,8 @@ def read_entry(entry: Path | None, shape: Sequence[int], dtype: type = np.uint8)
 
 
 def write_entry(entry: Path, values: np.ndarray) -> None:
-    partial = entry.with_suffix(f".{uuid.uuid4().hex}.partial")  # two ranks may prepare the same photo
+    """Unlike ``atomic``, this lets two ranks write one entry at once, and leaves damage to the checksum."""
+    partial = entry.with_suffix(f".{uuid.uuid4().hex}.partial")
     content = values.tobytes()
     with writing(entry):
         entry.parent.mkdir(parents=True, exist_ok=True)

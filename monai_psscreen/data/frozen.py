@@ -1,23 +1,24 @@
-"""What a backbone's frozen part makes of each photo, computed once."""
+"""What a network's frozen part makes of each photo, computed once."""
 
 import copy
 import hashlib
+import inspect
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import nn
 from tqdm import tqdm
 
 from monai_psscreen.data.cache import read_entry, write_entry
 from monai_psscreen.data.dataset import PhotoDataset, default_batch_size
 from monai_psscreen.errors import InputError
-from monai_psscreen.networks import Backbone, TwoViewNet
 from monai_psscreen.networks.precision import at_precision, fastest_precision
+from monai_psscreen.networks.view import FrozenView
 from monai_psscreen.transforms.augmentation import RandFundusAugmentd, to_unit_range
 from monai_psscreen.transforms.dictionary import to_tensor
 from monai_psscreen.utils.threads import map_in_threads
@@ -26,27 +27,27 @@ __all__ = ["FrozenFeatureDataset"]
 
 logger = logging.getLogger(__name__)
 
-# Of more photos than this, only a share gets a changed view from a costly part.
-_FEW_PHOTOS, _CHANGED_SHARE = 1000, 0.4
+# The whole view costs most. So of more photos than this, only a share get it through another camera too.
+_FEW_PHOTOS, _PERTURBED_SHARE = 1000, 0.4
 
 
-class _Part(NamedTuple):
-    """Frozen layers, from photos and any seeds for changing them to features."""
+class _CachedView(NamedTuple):
+    """``layout`` is the NumPy record of one photo's named tensors, and ``digest`` names all that they depend on."""
 
-    layers: Any
+    frozen: FrozenView
     digest: str
-    shape: tuple[int, ...]
+    layout: np.dtype
 
 
 class FrozenFeatureDataset(PhotoDataset):
-    """Give, as ``image``, the float16 output of the network's frozen part, which the network takes in a photo's place.
+    """Give, as ``image``, the named float16 tensors of the network's frozen part, which it takes in place of a photo.
 
     An entry of the cache is named by the photo, the view and the frozen weights, so seeds and studies share it.
 
     Args:
-        data: an item's ``view``, if above 0, numbers a fixed augmentation of its photo. For a :class:`TwoViewNet`,
-            ``image`` is always the plain photo, and where the data has further views, ``perturbed`` is one of those.
-        network: has one :class:`Backbone`, with frozen stages. With None, this is a plain :class:`PhotoDataset`.
+        data: an item's ``view``, if above 0, numbers a fixed augmentation of its photo. If the network's views
+            simulate cameras, ``image`` is always the plain photo's, and ``perturbed`` is one of those augmentations.
+        network: has ``frozen_views``. With None, this is a plain :class:`PhotoDataset`.
         device: where ``fill_cache`` computes.
         precision: in which it does: ``float32``, ``bfloat16``, or ``auto`` for the faster of the two.
         options: see :class:`PhotoDataset`.
@@ -64,102 +65,101 @@ class FrozenFeatureDataset(PhotoDataset):
         super().__init__(data, **options)
         self._device = torch.device(device)
         self._precision = fastest_precision(self._device) if precision == "auto" else precision
-        self._parts = [] if network is None else list(map(self._described, self._frozen_layers(network)))
-        self._paired = max((item.get("view", 0) for item in data), default=0) if isinstance(network, TwoViewNet) else 0
-
-    @property
-    def gives_features(self) -> bool:
-        return bool(self._parts)
-
-    def _frozen_layers(self, network: Any) -> list[nn.Module]:
-        backbone, *others = (module for module in network.modules() if isinstance(module, Backbone))
-        if others or not backbone.frozen_parts or self._cache is None:
+        self.gives_features = network is not None
+        frozen = network.frozen_views() if self.gives_features else []
+        if self.gives_features and (not frozen or self._cache is None):
             raise InputError(
                 "cached_views needs frozen_stages, a cache_dir and a network with one backbone. Or set it to 0."
             )
-        layers = network.frozen_views() if isinstance(network, TwoViewNet) else [_Augmenting(backbone.frozen())]
-        return list(copy.deepcopy(nn.ModuleList(layers)).cpu().eval())  # loader processes must not touch the GPU
+        # The copy stays on the CPU, because the loader's processes must not touch the GPU.
+        self._views = [self._described(each.cpu().eval()) for each in copy.deepcopy(frozen)]
+        self._cameras = 0
+        if all(each.view.simulates_cameras for each in frozen):
+            self._cameras = max((item.get("view", 0) for item in data), default=0)
 
-    def _described(self, layers: nn.Module) -> _Part:
-        digest = hashlib.sha256(f"{layers!r} {self._precision}".encode())
-        for tensor in (*layers.parameters(), *layers.buffers()):
+    def _described(self, frozen: FrozenView) -> _CachedView:
+        blank = _as_records(frozen(torch.zeros(1, 3, *self._size)))
+        digest = hashlib.sha256(f"{frozen!r} {blank.dtype} {self._precision}".encode())
+        with suppress(OSError, TypeError):  # A user may edit a view's code, which changes none of its weights.
+            digest.update(inspect.getsource(type(frozen.view)).encode())
+        for tensor in (*frozen.parameters(), *frozen.buffers()):
             digest.update(tensor.detach().numpy().tobytes())
-        return _Part(layers, digest.hexdigest(), _as_stored(layers(torch.zeros(1, 3, *self._size))).shape[1:])
+        return _CachedView(frozen, digest.hexdigest(), blank.dtype)
 
-    def _views(self, item: dict[str, Any], part: _Part) -> dict[str, int]:
-        """Which view of this part goes under each key of the item."""
-        view = item.get("view", 0)
-        if not self._paired:
-            return {"image": view}
-        if part.layers.is_costly:
-            few = len(self.data) <= _FEW_PHOTOS * (self._paired + 1)
-            return {"image": 0, "perturbed": int(few or int(item["fingerprint"][-4:], 16) < _CHANGED_SHARE * 2**16)}
-        return {"image": 0, "perturbed": view or 1 + item["index"] % self._paired}
+    def _augmentations(self, item: dict[str, Any], view: _CachedView) -> dict[str, int]:
+        """The number of the augmentation that goes under each key of the item. The plain photo is 0."""
+        if not self._cameras:
+            return {"image": item.get("view", 0)}
+        if view.frozen.view.name == "whole":
+            few = len(self.data) <= _FEW_PHOTOS * (self._cameras + 1)
+            chosen = int(item["fingerprint"][-4:], 16) < _PERTURBED_SHARE * 2**16
+            return {"image": 0, "perturbed": int(few or chosen)}
+        return {"image": 0, "perturbed": item.get("view") or 1 + item["index"] % self._cameras}
 
-    def _feature_entry(self, item: dict[str, Any], part: _Part, view: int) -> Any:
-        return self._entry(item, "f16", part.digest, view)
+    def _feature_entry(self, item: dict[str, Any], view: _CachedView, augmentation: int) -> Any:
+        return self._entry(item, "f16", view.digest, augmentation)
 
     def _load(self, item: dict[str, Any]) -> dict[str, Any]:
-        if not self._parts:
+        if not self.gives_features:
             return super()._load(item)
-        joined: dict[str, list[np.ndarray]] = {}
-        for part in self._parts:
-            for key, view in self._views(item, part).items():
-                features = read_entry(self._feature_entry(item, part, view), part.shape, np.float16)
-                if features is None:
-                    features = self._compute([item], part, view, torch.device("cpu"))[0]
-                joined.setdefault(key, []).append(features)
-        return {key: torch.from_numpy(np.concatenate(parts)).permute(2, 0, 1) for key, parts in joined.items()}
+        loaded: dict[str, dict[str, torch.Tensor]] = {}
+        for view in self._views:
+            for key, augmentation in self._augmentations(item, view).items():
+                record = read_entry(self._feature_entry(item, view, augmentation), (1,), view.layout)
+                if record is None:
+                    record = self._compute([item], view, augmentation, torch.device("cpu"))
+                loaded.setdefault(key, {}).update(_as_tensors(record))
+        return loaded
 
     def fill_cache(self) -> None:
         super().fill_cache()
-        for part in self._parts:
-            by_view: dict[int, dict[Path, dict[str, Any]]] = {}
+        for view in self._views:
+            missing: dict[int, dict[Path, dict[str, Any]]] = {}
             for item in self._in_own_order():
-                for view in self._views(item, part).values():
-                    if not (entry := self._feature_entry(item, part, view)).exists():
-                        by_view.setdefault(view, {})[entry] = item
-            on_device = part._replace(layers=copy.deepcopy(part.layers).to(self._device)) if by_view else part
-            for view, new in by_view.items():
-                self._fill(new, on_device, view)
+                for augmentation in self._augmentations(item, view).values():
+                    entry = self._feature_entry(item, view, augmentation)
+                    if not entry.exists():
+                        missing.setdefault(augmentation, {})[entry] = item
+            for augmentation, items in missing.items():
+                self._fill(items, view._replace(frozen=copy.deepcopy(view.frozen).to(self._device)), augmentation)
 
-    def _fill(self, new: dict[Path, dict[str, Any]], part: _Part, view: int) -> None:
-        size = len(new) * 2 * np.prod(part.shape) / 1e9
-        logger.info("Caching the frozen features of %d views of photos (%.1f GB).", len(new), size)
+    def _fill(self, items: dict[Path, dict[str, Any]], view: _CachedView, augmentation: int) -> None:
+        size = len(items) * view.layout.itemsize / 1e9
+        logger.info("Caching the frozen features of %d views of photos (%.1f GB).", len(items), size)
         quiet = None if logger.isEnabledFor(logging.INFO) else True
-        # Tested again as each comes up, because another rank or run may have got there first.
-        entries = tqdm(new, "Frozen features", leave=False, unit="photo", disable=quiet)
-        waiting = (new[entry] for entry in entries if not entry.exists())
-        while batch := list(islice(waiting, default_batch_size(self._device))):
-            self._compute(batch, part, view, self._device)
+        entries = tqdm(items, "Frozen features", leave=False, unit="photo", disable=quiet)
+        # Each entry is looked for again as it comes up, because another rank or run may have got there first.
+        waiting = (items[entry] for entry in entries if not entry.exists())
+        for batch in iter(lambda: list(islice(waiting, default_batch_size(self._device))), []):
+            self._compute(batch, view, augmentation, self._device)
 
     @torch.no_grad()
-    def _compute(self, items: list[dict[str, Any]], part: _Part, view: int, device: torch.device) -> np.ndarray:
-        photos = to_unit_range(
-            torch.stack([to_tensor(pixels) for pixels in map_in_threads(self._pixels, items)]).to(device)
-        )
-        seeds = [(int(item["fingerprint"][:8], 16) + view) % 2**32 for item in items] if view else []
-        with at_precision(part.layers, device, self._precision):
-            features = _as_stored(part.layers(photos, seeds))
-        if not np.isfinite(features).all():
-            raise InputError("This backbone's features do not fit the cache's float16. Set cached_views to 0.")
-        for item, values in zip(items, features, strict=True):
-            write_entry(self._feature_entry(item, part, view), values)
-        return features
-
-
-class _Augmenting(nn.Module):
-    def __init__(self, layers: nn.Module) -> None:
-        super().__init__()
-        self.layers = layers
-
-    def forward(self, photos: torch.Tensor, seeds: Sequence[int] = ()) -> torch.Tensor:
-        with torch.autocast(photos.device.type, enabled=False):
+    def _compute(self, items: list[Any], view: _CachedView, augmentation: int, device: torch.device) -> np.ndarray:
+        photos = torch.stack([to_tensor(pixels) for pixels in map_in_threads(self._pixels, items)])
+        photos, randoms = to_unit_range(photos.to(device)), []
+        seeds = [(int(item["fingerprint"][:8], 16) + augmentation) % 2**32 for item in items]
+        if augmentation and self._cameras:
+            randoms = [np.random.default_rng(seed) for seed in seeds]
+        elif augmentation:
             for index, seed in enumerate(seeds):
                 augment: Any = RandFundusAugmentd("image").set_random_state(seed)
                 photos[index] = augment({"image": photos[index]})["image"]
-        return self.layers(photos)
+        with at_precision(view.frozen, device, self._precision):
+            records = _as_records(view.frozen(photos, randoms))
+        if not np.isfinite(records.view(np.float16)).all():
+            raise InputError("This backbone's features do not fit the cache's float16. Set cached_views to 0.")
+        for index, item in enumerate(items):
+            write_entry(self._feature_entry(item, view, augmentation), records[index : index + 1])
+        return records
 
 
-def _as_stored(features: torch.Tensor) -> np.ndarray:
-    return features.detach().permute(0, 2, 3, 1).half().cpu().numpy()
+def _as_records(tensors: dict[str, torch.Tensor]) -> np.ndarray:
+    """One float16 record for each photo, with a field for each name. Maps are channels-last, as the device wants."""
+    moved = {name: each.movedim(1, -1) if each.ndim == 4 else each for name, each in tensors.items()}
+    layout = [(name, np.float16, tuple(each.shape[1:])) for name, each in moved.items()]
+    return np.array(list(zip(*(each.detach().half().cpu().numpy() for each in moved.values()), strict=True)), layout)
+
+
+def _as_tensors(record: np.ndarray) -> dict[str, torch.Tensor]:
+    tensors = {name: torch.from_numpy(record[name])[0] for name in record.dtype.names or ()}
+    return {name: each.movedim(-1, 0) if each.ndim == 3 else each for name, each in tensors.items()}

@@ -20,6 +20,8 @@ logger = logging.getLogger(__name__)
 class PhotoInferer(Inferer):
     """Call a network on uint8 or 0..1 photos (batch, 3, height, width), channels-last and under autocast.
 
+    A dictionary of cached features may stand in for the photos.
+
     Without gradients, a batch that does not fit the GPU's memory is scored in halves, as are the batches after it.
 
     Args:
@@ -43,23 +45,43 @@ class PhotoInferer(Inferer):
         """Within this, float32 is not rounded. A backward pass needs it too."""
         return without_tf32() if device.type == "cuda" and self.dtype(device) == torch.float32 else nullcontext()
 
-    def __call__(self, inputs: torch.Tensor, network: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, inputs: Any, network: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if torch.is_grad_enabled():
             return self._call(inputs, network, *args, **kwargs)
+        first = _first(inputs)
         while True:
-            parts = inputs.split(self._most or len(inputs))
-            with suppress(torch.OutOfMemoryError):  # leaving this frees what the failed pass held
-                return _joined([self._call(part, network, *args, **kwargs) for part in parts])
-            if len(parts[0]) == 1:
-                raise InputError(f"{inputs.device} has no memory for one photo. Free some, or pass --device cpu.")
-            self._most = len(parts[0]) // 2
-            logger.warning("%s ran out of memory, so photos are scored %d at a time.", inputs.device, self._most)
+            size = min(self._most or len(first), len(first))
+            with suppress(torch.OutOfMemoryError):  # Leaving this block frees what the failed pass held.
+                return _joined([self._call(part, network, *args, **kwargs) for part in _split(inputs, size)])
+            if size == 1:
+                raise InputError(f"{first.device} has no memory for one photo. Free some, or pass --device cpu.")
+            self._most = size // 2
+            logger.warning("%s ran out of memory, so photos are scored %d at a time.", first.device, self._most)
 
-    def _call(self, inputs: torch.Tensor, network: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        dtype = self.dtype(inputs.device)
-        images = to_unit_range(inputs.contiguous(memory_format=torch.channels_last))
-        with self.exactness(inputs.device) if dtype == torch.float32 else torch.autocast(inputs.device.type, dtype):
-            return network(images, *args, **kwargs)
+    def _call(self, inputs: Any, network: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        device = _first(inputs).device
+        dtype = self.dtype(device)
+        if isinstance(inputs, dict):
+            inputs = {name: _channels_last(tensor) for name, tensor in inputs.items()}
+        else:
+            inputs = to_unit_range(_channels_last(inputs))
+        with self.exactness(device) if dtype == torch.float32 else torch.autocast(device.type, dtype):
+            return network(inputs, *args, **kwargs)
+
+
+def _channels_last(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
+
+
+def _first(inputs: Any) -> torch.Tensor:
+    return next(iter(inputs.values())) if isinstance(inputs, dict) else inputs
+
+
+def _split(inputs: Any, size: int) -> list[Any]:
+    if not isinstance(inputs, dict):
+        return list(inputs.split(size))
+    starts = range(0, len(_first(inputs)), size)
+    return [{name: tensor[start : start + size] for name, tensor in inputs.items()} for start in starts]
 
 
 def _joined(parts: list[Any]) -> Any:
@@ -68,7 +90,7 @@ def _joined(parts: list[Any]) -> Any:
         return parts[0]
     if isinstance(parts[0], dict):
         return {name: _joined([part[name] for part in parts]) for name in parts[0]}
-    return torch.cat(parts) if isinstance(parts[0], torch.Tensor) else tuple(map(torch.cat, zip(*parts, strict=True)))
+    return torch.cat(parts)
 
 
 def to_device(module: Any, device: torch.device) -> Any:

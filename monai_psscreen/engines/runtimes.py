@@ -53,9 +53,9 @@ def load_runtime(model: StoredModel, *, runtime: str = "torch", device: torch.de
         raise InputError(f"runtime: expected torch, onnx or onnx-int8, got {runtime!r}.")
     digest = model.info.weights_sha256
     path = model.bundle_root / "models" / ONNX_FILES[runtime]
-    remedy = f"Run: psscreen export --bundle {model.bundle_root}" + (
-        " --photos FOLDER" if runtime == "onnx-int8" else ""
-    )
+    remedy = f"Run: psscreen export --bundle {model.bundle_root}"
+    if runtime == "onnx-int8":
+        remedy += " --photos FOLDER"
     if not path.is_file():
         raise InputError(f"{path} does not exist. {remedy}")
     try:
@@ -96,10 +96,6 @@ class OnnxNetwork(nn.Module):
         names = [output.name for output in self.session.get_outputs()]
         values = self.session.run(names, {"image": image.contiguous().cpu().numpy()})
         return dict(zip(names, map(torch.from_numpy, values), strict=True))
-
-    def forward_with_attention(self, image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        logits, maps, *_ = self.forward_outputs(image).values()
-        return logits, maps
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
         return self.forward_outputs(image)["logits"]

@@ -101,7 +101,7 @@ class DualStreamTrainer(SupervisedTrainer):
         self.lr_scheduler = lr_scheduler
         self.augmentation = augmentation
         self._random_transforms = PerPhotod(random_transforms) if random_transforms else None
-        # Not `scaler`, which MONAI replaces on every run.
+        # It is not called `scaler`, because MONAI replaces that attribute on every run.
         self.grad_scaler = torch.amp.GradScaler(device.type, enabled=inferer.dtype(device) == torch.float16)
         self._exactness = partial(inferer.exactness, device)
         self.state.seed = seed
@@ -136,16 +136,16 @@ class DualStreamTrainer(SupervisedTrainer):
         self.method.start_epoch(self.state.epoch - 1)
         self.method.train()
 
-    def _seed(self, *position: int) -> int:
-        entropy = [self.state.seed, self.state.rank, *position]
+    def _seed(self, *counters: int) -> int:
+        entropy = [self.state.seed, self.state.rank, *counters]
         for_torch, other = np.random.SeedSequence(entropy).generate_state(2).tolist()
         torch.manual_seed(for_torch)
         return other
 
     def _iteration(self, engine: Any, batchdata: dict[str, Any]) -> dict[str, Any]:
         seed = self._seed(1, self.state.iteration)
-        tensors = {key: value for key, value in batchdata.items() if isinstance(value, torch.Tensor)}
-        batch = {key: send(value, self.state.device) for key, value in tensors.items()}
+        keys = [key for key, value in batchdata.items() if torch.is_tensor(value) or key in ("image", "perturbed")]
+        batch = {key: send(batchdata[key], self.state.device) for key in keys}
         if self._random_transforms is not None:
             batch = self._random_transforms.set_random_state(seed ^ 1)(batch)
         if self.augmentation is not None:
@@ -160,6 +160,8 @@ class DualStreamTrainer(SupervisedTrainer):
         self.fire_event(IterationEvents.LOSS_COMPLETED)
         with self._exactness():
             self.grad_scaler.scale(losses["total"]).backward()
+        if self.state.iteration == 1:
+            self.method.require_gradients()
         self.fire_event(IterationEvents.BACKWARD_COMPLETED)
         self.grad_scaler.step(self.optimizer)
         self.grad_scaler.update()
@@ -185,14 +187,11 @@ class DualStreamTrainer(SupervisedTrainer):
 
     def _end_epoch(self) -> None:
         self._read_losses()
-        self._share_buffers()
+        if dist.is_initialized():  # Every rank must validate the model that the first one stores.
+            for buffer in self.network.buffers():
+                dist.broadcast(buffer, 0)
         if not torch.stack([tensor.isfinite().all() for tensor in self.network.state_dict().values()]).all():
             raise self._diverged("The weights are")
-
-    def _share_buffers(self) -> None:
-        """Every rank validates the model that the first one stores."""
-        for buffer in self.network.buffers() if dist.is_initialized() else ():
-            dist.broadcast(buffer, 0)
 
     def _diverged(self, subject: str) -> InputError:
         return InputError(
@@ -229,7 +228,6 @@ def _check_optimizer(method: Method, optimizer: Optimizer, schedule: Any) -> Non
     trainable = {weight for weight in method.parameters() if weight.requires_grad}
     if not given & trainable:
         raise InputError('optimizer holds none of the weights that train. Give it "params": "$@method.parameters()".')
-    if left_out := len(trainable - given):
-        logger.warning(
-            "optimizer leaves out %d of the method's %d tensors, which will not train.", left_out, len(trainable)
-        )
+    if trainable - given:
+        message = "optimizer leaves out %d of the method's %d tensors, which will not train."
+        logger.warning(message, len(trainable - given), len(trainable))

@@ -33,7 +33,8 @@ class _KnownLabelLoss(nn.Module):
         self.loss = copy.copy(loss)
         if self.reduction is not None:
             self.loss.reduction = "none"
-        if fault := self._fault(num_outputs):
+        fault = self._fault(num_outputs)
+        if fault:
             raise InputError(
                 f"loss: {getattr(loss, '__name__', type(loss).__name__)} {fault}. Give one that scores each logit "
                 "against its own 0/1 target, such as FocalLoss or torch.nn.BCEWithLogitsLoss."

@@ -10,8 +10,8 @@ from .baselines.supervised import LabelsOnly as LabelsOnly
 from .baselines.supervised import MultiHeads as MultiHeads
 from .baselines.supervised import MultiNets as MultiNets
 from .baselines.supervised import Probe as Probe
-from .cross_site import CrossSitePSScreen as CrossSitePSScreen
 from .gcnet import UPS as UPS
 from .gcnet import GCNet as GCNet
 from .psscreen import PSScreen as PSScreen
+from .robust import CrossSitePSScreen as CrossSitePSScreen
 from .robust import RobustPSScreen as RobustPSScreen

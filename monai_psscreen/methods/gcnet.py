@@ -10,6 +10,7 @@ from monai_psscreen.losses.partial import Variant
 from monai_psscreen.losses.segmentation import selected_dice
 from monai_psscreen.methods.baselines.supervised import ClassificationMethod
 from monai_psscreen.methods.pseudo_masks import confident_mask, ups_selection
+from monai_psscreen.networks.gcnet.segmenting import SegmentingNetwork
 from monai_psscreen.structures import UNKNOWN_PIXEL
 
 __all__ = ["UPS", "GCNet"]
@@ -28,6 +29,8 @@ class GCNet(ClassificationMethod):
             without a real mask. The ``"paper"`` takes them from the training pass, in every batch.
         options: see :class:`ClassificationMethod`.
     """
+
+    network_type = SegmentingNetwork
 
     def __init__(
         self,

@@ -1,6 +1,6 @@
 """PSScreen (Zheng and Liu, BMVC 2025): one batch through a plain and a perturbed stream."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 import torch.distributed as dist
@@ -9,6 +9,7 @@ from monai_psscreen.losses import FeatureDistillationLoss, PartialBCELoss, Pseud
 from monai_psscreen.losses.known import Loss
 from monai_psscreen.losses.partial import Variant, VariantLoss
 from monai_psscreen.methods.base import Method
+from monai_psscreen.networks import PSScreenNet, ScreeningNetwork
 from monai_psscreen.tasks import DEFAULT_TASKS, UNKNOWN, Tasks
 
 __all__ = ["PSScreen"]
@@ -18,13 +19,13 @@ class PSScreen(Method):
     """Classification on the plain stream, plus three weighted terms that tie the perturbed one to it (equation 7).
 
     Args:
-        network: has ``forward_features(image, perturb)`` and ``forward_head(features)``.
         warmup_epochs: the epochs without the pseudo-label term.
         variant: follow the released ``"code"`` or the ``"paper"``'s equations.
         balance_normal: weight the task ``normal`` by each batch's classes, as the released code does.
         loss: in place of the classification loss.
     """
 
+    network_type: ClassVar[type[ScreeningNetwork]] = PSScreenNet
     static_graph = True
     pseudo_label_factor: torch.Tensor
     pseudo_label_counts: torch.Tensor
@@ -55,7 +56,7 @@ class PSScreen(Method):
         )
         for term in (module for module in self.modules() if isinstance(module, VariantLoss)):
             term.across_ranks = dist.is_initialized()
-        # Tensors, so that switching the term on compiles nothing anew and counting waits for no GPU.
+        # These are tensors, so that switching the term on compiles nothing anew and counting waits for no GPU.
         self.register_buffer("pseudo_label_factor", torch.zeros(()), persistent=False)
         self.register_buffer("pseudo_label_counts", torch.zeros(2, tasks.num_outputs), persistent=False)
         self.start_epoch(0)
@@ -68,7 +69,7 @@ class PSScreen(Method):
     def forward(self, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         features = self.network.forward_features(batch["image"])
         logits = self.network.forward_head(features)
-        if not any(self._weights):  # nothing would learn from a second stream
+        if not any(self._weights):  # Nothing would learn from a second stream.
             classification = self._classification(logits, batch["label"])
             return {"classification": classification, "total": classification}
         perturbed = self.network.forward_features(batch["image"], perturb=True)

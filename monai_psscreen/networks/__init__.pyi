@@ -1,5 +1,6 @@
 from .backbones.backbone import Backbone as Backbone
 from .backbones.dsu import DSU as DSU
+from .base import ScreeningNetwork as ScreeningNetwork
 from .disc.finder import DiscFinder as DiscFinder
 from .gcnet.baselines import EncoderDecoderNet as EncoderDecoderNet
 from .gcnet.baselines import PixelShuffleNet as PixelShuffleNet
@@ -13,4 +14,5 @@ from .psscreen.network import PSScreenNet as PSScreenNet
 from .psscreen.probe import ProbeNet as ProbeNet
 from .psscreen.text import embed_descriptions as embed_descriptions
 from .robust.network import RobustNet as RobustNet
-from .robust.two_views import TwoViewNet as TwoViewNet
+from .robust.network import TwoViewNet as TwoViewNet
+from .robust.views import CloseUp as CloseUp

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import torch
 from torch import nn
 
+from monai_psscreen.networks.backbones.backbone import Backbone
+from monai_psscreen.networks.view import FrozenView, NetworkInput, View
 from monai_psscreen.tasks import Tasks
 
 # From each output's phrases to their embeddings (outputs, width).
@@ -16,9 +18,14 @@ Embedder = Callable[[Sequence[Sequence[str]]], torch.Tensor]
 class ScreeningNetwork(nn.Module):
     """RGB in 0..1 (batch, 3, height, width) to logits (batch, outputs), by way of ``backbone``'s feature map.
 
+    As in timm, ``forward(x)`` is ``forward_head(forward_features(x))``. A subclass needs ``backbone`` and ``classify``.
+
     Args:
         arguments: what rebuilds the network around stored weights.
     """
+
+    if TYPE_CHECKING:  # TorchScript cannot compile a module with this annotation.
+        backbone: Any
 
     def __init__(self, **arguments: Any) -> None:
         super().__init__()
@@ -71,36 +78,49 @@ class ScreeningNetwork(nn.Module):
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        for norm in self.modules() if hasattr(self, "_held") else ():
-            if isinstance(norm, nn.BatchNorm1d | nn.BatchNorm2d):
-                norm.eval()
+        if hasattr(self, "_held"):  # New batch statistics would move the held outputs too.
+            for norm in self.modules():
+                if isinstance(norm, nn.BatchNorm1d | nn.BatchNorm2d):
+                    norm.eval()
         return self
+
+    def views(self) -> list[View]:
+        return [View()]
+
+    def frozen_views(self) -> list[FrozenView]:
+        """The network takes their tensors, in one dictionary, in place of photos. Empty if nothing is frozen."""
+        if not isinstance(self.backbone, Backbone) or not self.backbone.frozen_parts:
+            return []
+        return [FrozenView(view, self.backbone.frozen()) for view in self.views()]
 
     def classify(self, feature_map: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Return the logits, and where each output looked (batch, outputs, height, width)."""
         raise NotImplementedError
 
-    def forward_with_attention(self, image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        outputs = self.forward_outputs(image)
-        return outputs["logits"], outputs["attention"]
+    def forward_features(self, image: NetworkInput) -> Any:
+        return self.backbone(image)
 
-    def forward(self, image: torch.Tensor) -> torch.Tensor:
+    def forward_head(self, features: Any) -> torch.Tensor:
+        return self.classify(features)[0]
+
+    def forward(self, image: NetworkInput) -> torch.Tensor:
         return self.forward_outputs(image)["logits"]
 
-    def forward_outputs(self, image: torch.Tensor) -> dict[str, torch.Tensor]:
+    def forward_outputs(self, image: NetworkInput) -> dict[str, torch.Tensor]:
         """All that screening uses: ``logits``, ``attention`` or ``masks``, and ``features``.
 
         The features describe the whole photo (batch, width), and show when a site is unlike those of training.
         Any further output with one number for each photo becomes a column of ``predictions.csv``.
         """
-        feature_map = self.backbone(image)  # type: ignore[operator]
+        feature_map = self.backbone(image)
         logits, attention = self.classify(feature_map)
         return {"logits": logits, "attention": attention, "features": feature_map.mean((2, 3))}
 
-    def cut_at_last_map(self, image: torch.Tensor) -> tuple[torch.Tensor, Callable[[torch.Tensor], torch.Tensor]]:
-        """The backbone's last map, and the function from it to the logits."""
-        return self.backbone(image), lambda given: self.classify(given)[0]  # type: ignore[operator]
+    def cut_at_last_maps(self, image: torch.Tensor) -> tuple[list[torch.Tensor], Callable[[], torch.Tensor]]:
+        """For Grad-CAM: the backbone's last map of each view, and a function that computes the logits from those."""
+        feature_map = self.backbone(image)
+        return [feature_map], lambda: self.classify(feature_map)[0]
 
-    def on_photo(self, maps: torch.Tensor, image: torch.Tensor) -> torch.Tensor:
-        """Lay maps (batch, outputs, ...) with the positions of ``cut_at_last_map`` on a grid of the photo."""
-        return maps
+    def on_photo(self, maps: list[torch.Tensor], image: torch.Tensor) -> torch.Tensor:
+        """Lay maps (batch, outputs, ...), with the positions of those of ``cut_at_last_maps``, on the photo's grid."""
+        return maps[0]

@@ -31,7 +31,7 @@ def network_class(name: str, bundle_root: Path) -> Any:
     else:
         raise InputError("A model may only name a network of monai_psscreen.networks or of its bundle's scripts/.")
     found = getattr(module, class_name, None)
-    if not (isinstance(found, type) and issubclass(found, ScreeningNetwork)):
+    if not (isinstance(found, type) and issubclass(found, ScreeningNetwork)) or found is ScreeningNetwork:
         raise InputError(f"{module.__name__} has no network {class_name!r}.{advice}")
     return found
 

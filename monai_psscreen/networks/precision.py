@@ -19,7 +19,7 @@ def at_precision(module: nn.Module, device: torch.device, precision: str) -> Abs
     """Set the module's attention to the faster kind for this precision, and return the context to call it in."""
     if precision == "float32":
         return nullcontext()
-    for layer in module.modules() if device.type == "cpu" else ():
-        if hasattr(layer, "fused_attn"):  # the CPU's fused kernel gains nothing from bfloat16
+    for layer in module.modules():
+        if device.type == "cpu" and hasattr(layer, "fused_attn"):  # The CPU's fused kernel gains nothing from bfloat16.
             layer.fused_attn = False  # type: ignore[assignment]
     return torch.autocast(device.type, getattr(torch, precision))

@@ -125,7 +125,8 @@ class Flair(ZeroShotModel):
         self.logit_scale = nn.Parameter(torch.zeros(()))
         missing, extra = self.load_state_dict(load_file(str(cached_file(source, "model.safetensors"))), strict=False)
         # Older releases of transformers stored the position numbers along with the weights.
-        if faults := [*missing, *(key for key in extra if not key.endswith("position_ids"))]:
+        faults = [*missing, *(key for key in extra if not key.endswith("position_ids"))]
+        if faults:
             raise InputError(f"{source} does not hold FLAIR's weights; these keys do not match: {first_few(faults)}.")
 
     def prepare(self, photo: Image.Image) -> torch.Tensor:

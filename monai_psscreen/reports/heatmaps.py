@@ -36,9 +36,9 @@ def task_maps(
     method: str, attention: np.ndarray | None, pixels: np.ndarray, outputs: list[int], *, network: Callable[[], Any]
 ) -> np.ndarray:
     """The scoring pass's ``attention`` if it is asked for and there is any, or else Grad-CAM on ``network()``."""
-    return (
-        attention[outputs] if method == "attention" and attention is not None else grad_cam(network(), pixels, outputs)
-    )
+    if method == "attention" and attention is not None:
+        return attention[outputs]
+    return grad_cam(network(), pixels, outputs)
 
 
 def grad_cam(network: Any, pixels: np.ndarray, outputs: Sequence[int]) -> np.ndarray:
@@ -50,13 +50,16 @@ def grad_cam(network: Any, pixels: np.ndarray, outputs: Sequence[int]) -> np.nda
     """
     image = to_unit_range(to_tensor(pixels)[None].to(next(network.parameters()).device))
     with torch.no_grad():
-        features, to_logits = network.cut_at_last_map(image)
+        feature_maps, to_logits = network.cut_at_last_maps(image)
     with torch.enable_grad():
-        logits = to_logits(features.requires_grad_())[0]
-        gradients = [torch.autograd.grad(logits[output], features, retain_graph=True)[0] for output in outputs]
-    maps = [(gradient * features.detach()).sum(1).relu() for gradient in gradients]
+        for feature_map in feature_maps:
+            feature_map.requires_grad_()
+        logits = to_logits()[0]
+        by_output = [torch.autograd.grad(logits[output], feature_maps, retain_graph=True) for output in outputs]
     with torch.no_grad():
-        return network.on_photo(torch.stack(maps, 1), image)[0].cpu().numpy()
+        gradients = [torch.stack(of_view, 1) for of_view in zip(*by_output, strict=True)]
+        maps = [(each * own[:, None]).sum(2).relu() for each, own in zip(gradients, feature_maps, strict=True)]
+        return network.on_photo(maps, image)[0].cpu().numpy()
 
 
 def on_original(values: np.ndarray, geometry: Geometry, size: tuple[int, int] | None = None) -> np.ndarray:

@@ -11,7 +11,7 @@ from PIL import Image
 from monai_psscreen import Screener
 from monai_psscreen.data.synthetic import Camera, draw_fundus
 from monai_psscreen.decisions import Decisions
-from monai_psscreen.methods.cross_site import _site_offsets
+from monai_psscreen.methods.robust import _task_priors
 from monai_psscreen.metrics.policy import Aim, fit_policy
 from monai_psscreen.metrics.sample import Sample
 from monai_psscreen.networks import TwoViewNet
@@ -62,7 +62,7 @@ def test_a_sites_offset_is_its_prior_and_a_task_that_only_sites_tell_apart_is_na
     def offsets(first, second):
         codes = np.array([*first, *second, 0], np.float32)[:, None]
         sites = np.repeat(["a", "b", "silent"], [len(first), len(second), 1])
-        return _site_offsets(AMD, codes, sites, np.ones(len(codes)))[[0, -2, -1], 0]
+        return _task_priors(AMD, codes, sites, np.ones(len(codes)))[[0, -2, -1], 0]
 
     pooled = np.log(9 / 8)
     assert offsets([1] + [-1] * 7, [1] * 7) == pytest.approx([np.log(2 / 8) - pooled, np.log(8) - pooled, 0])
@@ -107,11 +107,12 @@ def test_the_views_ignore_a_tint_and_cached_features_give_the_same_logits(backbo
     torch.nn.init.ones_(network.disc[0].cup_terms[0].slope)
     network.backbone.freeze(frozen)
     photo = torch.tensor(prepare_photo(fundus(), size=128).pixels).permute(2, 0, 1)[None] / 255
-    cached = torch.cat([view(photo) for view in network.frozen_views()], 2)
+    cached = {name: tensor for view in network.frozen_views() for name, tensor in view(photo).items()}
+    assert set(cached) == {"whole", "disc", "disc_centre", "disc_confidence", "vertical_cup_to_disc_ratio"}
     torch.testing.assert_close(network(cached), network(photo))
     tinted = photo * torch.tensor([0.8, 0.9, 0.7]).view(3, 1, 1)
-    for view in (network.view, network.disc[0].view):
-        assert (view(tinted)[0] - view(photo)[0]).abs().mean() < 0.2 * (tinted - photo).abs().mean()
+    for view in network.views():
+        assert (view(tinted)[view.name] - view(photo)[view.name]).abs().mean() < 0.2 * (tinted - photo).abs().mean()
 
 
 def test_a_disc_tasks_heatmap_lies_on_the_disc_and_a_missing_disc_is_said(tiny, tmp_path):

@@ -36,7 +36,7 @@ def test_contract(name, dsu_points, tmp_path):
     hook.remove()
 
     with torch.no_grad():
-        logits, attention = network.eval().forward_with_attention(images)
+        logits, attention, _ = network.eval().forward_outputs(images).values()
         assert logits.shape == attention.shape[:2] == (3, 11)
         assert attention.shape[2] < attention.shape[3]
         assert torch.equal(network.forward_features(images, perturb=True), network.forward_features(images))

@@ -57,7 +57,7 @@ def test_tuning_from_a_block_on_with_layerwise_rates():
 def test_a_backbone_goes_on_from_its_frozen_output(name, frozen):
     backbone, image = Backbone(name, normalize=True, image_size=(64, 64)), torch.rand(3, 3, 64, 64)
     backbone.freeze(frozen)
-    cached = backbone.frozen()(image)
+    cached = {"whole": backbone.frozen()(image)}
     torch.testing.assert_close(backbone(cached), backbone(image))
     backbone.dsu.probability = 1
     assert not torch.allclose(backbone(cached, perturb=True), backbone(cached))

@@ -72,7 +72,7 @@ def test_scripting_attention_and_gradients():
     network, images = small(head_pool=1), torch.rand(2, 3, 64, 96)
     network(images).sum().backward()
     assert all(weight.grad.isfinite().all() for weight in network.parameters())
-    logits, attention = network.eval().forward_with_attention(images)
+    logits, attention, _ = network.eval().forward_outputs(images).values()
     torch.testing.assert_close(torch.jit.script(network)(images), logits)
     assert attention.shape == (2, 3, 2, 3)
     torch.testing.assert_close(attention.sum((2, 3)), torch.ones(2, 3))

@@ -24,6 +24,7 @@ class BoostLU(Method):
         scheme: ``LL-R`` drops those losses; ``LL-Ct`` makes the labels positive for the step, ``LL-Cp`` for good.
     """
 
+    network_type = ClassMapNet
     _relabelled: torch.Tensor
 
     def __init__(

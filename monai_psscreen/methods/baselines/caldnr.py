@@ -14,6 +14,7 @@ __all__ = ["CALDNR"]
 class CALDNR(Method):
     """Take unknown labels as negative; then omit, or turn positive, those whose features resemble the positives'."""
 
+    network_type = PSScreenNet
     # For each class's present and other entries: this epoch's similarity sums and counts, and the last one's means.
     _sums: torch.Tensor
     _counts: torch.Tensor

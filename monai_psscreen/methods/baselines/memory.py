@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from monai_psscreen.data import PhotoDataset, photo_loader
 from monai_psscreen.tasks import POSITIVE
 from monai_psscreen.transforms.augmentation import to_unit_range
+from monai_psscreen.utils.devices import send
 
 
 def cooccurrence(labels: torch.Tensor) -> torch.Tensor:
@@ -41,7 +42,7 @@ class FeatureQueue(nn.Module):
 
 
 class Prototypes(nn.Module):
-    """Up to ten K-means centres of each class's features. A scarce class has fewer, and zeros in the other places."""
+    """Up to ten K-means centres of each class's features. A scarce class has fewer, and zeros for the rest."""
 
     centres: torch.Tensor
     counts: torch.Tensor
@@ -66,9 +67,8 @@ class Prototypes(nn.Module):
     def fit(self, features_by_class: list[torch.Tensor]) -> None:
         self.centres.zero_()
         for output, features in enumerate(features_by_class):
-            self.counts[output] = count = (
-                min(len(features.unique(dim=0)), self.centres.shape[1]) if len(features) else 0
-            )
+            distinct = len(features.unique(dim=0)) if len(features) else 0
+            self.counts[output] = count = min(distinct, self.centres.shape[1])
             if count:
                 centres = KMeans(count, random_state=0).fit(features.numpy()).cluster_centers_
                 self.centres[output, :count] = torch.from_numpy(centres)
@@ -81,7 +81,8 @@ def _present_features(network: Any, dataset: PhotoDataset, device: torch.device)
     network.eval()
     # Every rank reads all of them, so that all get the same prototypes.
     for batch in photo_loader(dataset, device=device, sampler=present.any(1).nonzero().flatten().tolist()):
-        features = network.forward_features(to_unit_range(batch["image"].to(device))).cpu()
+        image = send(batch["image"], device)
+        features = network.forward_features(image if isinstance(image, dict) else to_unit_range(image)).cpu()
         for output, own in enumerate(found):
             own.append(features[batch["label"][:, output] == POSITIVE, output])
     network.train()

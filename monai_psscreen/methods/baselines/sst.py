@@ -23,6 +23,8 @@ def with_discoveries(labels: torch.Tensor, discovered: torch.Tensor) -> torch.Te
 class GraphMethod(Method):
     """What SST, HST and SARB share: the graph's edges, and a contrastive term that rises over the first epoch."""
 
+    network_type = GraphNet
+
     def __init__(
         self, network: GraphNet, *, dataset: PhotoDataset, warmup_epochs: int = 5, loss: Loss | None = None
     ) -> None:

@@ -59,6 +59,8 @@ class MultiHeads(Method):
 class MultiNets(Method):
     """Each task's network sees only those photos of a batch that are labelled for it."""
 
+    network_type = PerTaskNet
+
     def __init__(self, network: PerTaskNet, *, tasks: Tasks) -> None:
         super().__init__(network)
         self._tasks = tasks

@@ -20,6 +20,7 @@ from monai_psscreen.networks.backbones.pretrained import (
     published_statistics,
 )
 from monai_psscreen.networks.backbones.stages import NoClassToken, cut_into_stages
+from monai_psscreen.networks.view import NetworkInput
 
 __all__ = ["Backbone"]
 
@@ -84,14 +85,17 @@ class Backbone(nn.Module):
         stages = available if stages == "all" else stages
         if abs(stages) > available:
             raise InputError(f"frozen_stages: the backbone has {available} stages, got {stages}.")
-        self.frozen_parts = len(self.parts) + stages if stages < 0 else self.stem_parts + stages if stages else 0
+        if stages < 0:
+            self.frozen_parts = len(self.parts) + stages
+        else:
+            self.frozen_parts = self.stem_parts + stages if stages else 0
         for index, part in enumerate(self.parts):
             part.requires_grad_(index >= self.frozen_parts)
         self.finish.requires_grad_(self.frozen_parts < len(self.parts))
         self.train(self.training)
 
     def frozen(self) -> nn.Module:
-        """The frozen parts alone. ``forward`` also takes their output, and then goes on from there."""
+        """The frozen parts alone. ``forward`` goes on from their output, given as ``{"whole": output}``."""
         return nn.Sequential(self.normalize, *self.parts[: self.frozen_parts])
 
     def train(self, mode: bool = True) -> "Backbone":
@@ -100,14 +104,22 @@ class Backbone(nn.Module):
             part.eval()
         return self
 
-    def forward(self, image: torch.Tensor, perturb: bool = False) -> torch.Tensor:
+    def forward(self, image: NetworkInput, perturb: bool = False) -> torch.Tensor:
         return self.forward_with_token(image, perturb)[0]
 
-    def forward_with_token(self, image: torch.Tensor, perturb: bool = False) -> tuple[torch.Tensor, torch.Tensor]:
+    def forward_with_token(self, image: NetworkInput, perturb: bool = False) -> tuple[torch.Tensor, torch.Tensor]:
         """Also return a transformer's class token (batch, channels). Other backbones give it no channels."""
-        done = 0 if image.shape[1] == 3 else self.frozen_parts
-        x = image if done else self.normalize(image)
-        if perturb and done:
+        if isinstance(image, torch.Tensor):
+            return self.encode(image, False, perturb)
+        else:
+            return self.encode(image["whole"].float(), True, perturb)
+
+    def encode(self, x: torch.Tensor, cached: bool, perturb: bool) -> tuple[torch.Tensor, torch.Tensor]:
+        """The map and the class token, from pixels or, if ``cached``, from the output of the frozen parts."""
+        done = self.frozen_parts if cached else 0
+        if not cached:
+            x = self.normalize(x)
+        elif perturb:
             x = self.dsu(x)
         if self.checkpointing and self.training:
             return self.finish(self._checkpointed(x, perturb, done))
@@ -144,7 +156,7 @@ class _Normalize(nn.Module):
 
 def _checkpoint(block: nn.Module, x: torch.Tensor) -> torch.Tensor:
     """Run a block without keeping its activations. The pass that recomputes them leaves batch-norm statistics alone."""
-    if torch.compiler.is_compiling():  # the compiler applies a block's updates once by itself
+    if torch.compiler.is_compiling():  # The compiler applies a block's updates once by itself.
         return checkpoint(block, x, use_reentrant=False)
 
     @contextmanager

@@ -97,7 +97,8 @@ def _load_file(model: Any, path: Path, name: str) -> None:
         if name in ARCHITECTURES:
             weights = in_timm_naming(weights)
         # timm's own conversion renames the keys of the original release and resizes position embeddings.
-        if convert := getattr(sys.modules[type(model).__module__], "checkpoint_filter_fn", None):
+        convert = getattr(sys.modules[type(model).__module__], "checkpoint_filter_fn", None)
+        if convert:
             weights = convert(weights, model)
     except Exception as error:
         raise InputError(f"pretrained: cannot read weights for {name} from {path}: {error}") from error

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from monai_psscreen.networks.disc.finder import local_contrast, pixel_grid
 from monai_psscreen.networks.disc.fixed_layers import FixedConv, FixedResidual, shipped_weights
+from monai_psscreen.structures import CUP_TO_DISC
 
 
 class CupMeter(nn.Module):
@@ -20,6 +21,7 @@ class CupMeter(nn.Module):
 
     def __init__(self, *, pretrained: bool = True) -> None:
         super().__init__()
+        self.measurement = CUP_TO_DISC
         self.side = 64
         self.disc_share = 0.55  # of the view's height
         self.fine = nn.Sequential(FixedConv(4, 24, kernel=4, stride=2), nn.ReLU(), FixedResidual(24, dilation=1))
@@ -69,8 +71,8 @@ class CupMeter(nn.Module):
         widths = torch.full_like(centres[:, :1], 0.36)
         for _ in range(2):
             disc = self.outline(self._cut(photos, centres, widths))[:, 0].sigmoid()
-            offsets = (disc[..., None] * pixel_grid(self.side // 2, disc.device)).sum((1, 2))
-            centres = centres + widths * offsets / (disc.sum((1, 2))[:, None] + 1)
+            shifts = (disc[..., None] * pixel_grid(self.side // 2, disc.device)).sum((1, 2))
+            centres = centres + widths * shifts / (disc.sum((1, 2))[:, None] + 1)
             widths = (widths * heights(disc)[:, None] / self.disc_share).clamp(0.12, 0.6)
         views = self._cut(photos, centres, widths)
         mirrored = torch.cat([views, views.flip(2), views.flip(3), views.flip(2, 3)])

@@ -35,26 +35,28 @@ class SegmentingNetwork(ScreeningNetwork):
         """From the encoder's maps: ``logits``, and the ``segmentation`` logits (batch, structures, height, width)."""
         raise NotImplementedError
 
+    def forward_features(self, image: Any) -> tuple[list[torch.Tensor], list[int]]:
+        """The encoder's maps, and the size that they are decoded to."""
+        return self.backbone(image), list(image.shape[2:])
+
+    def forward_head(self, features: tuple[list[torch.Tensor], list[int]]) -> torch.Tensor:
+        return self.decode(*features)["logits"]
+
     def forward_all(self, image: torch.Tensor) -> dict[str, torch.Tensor]:
         return self.decode(self.backbone(image), list(image.shape[2:]))
 
-    def forward(self, image: torch.Tensor) -> torch.Tensor:
+    def forward(self, image: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
         return self.forward_all(image)["logits"]
 
-    def forward_outputs(self, image: torch.Tensor) -> dict[str, torch.Tensor]:
+    def forward_outputs(self, image: torch.Tensor) -> dict[str, torch.Tensor]:  # type: ignore[override]
         maps = self.backbone(image)
         outputs = self.decode(maps, list(image.shape[2:]))
         masks = outputs["segmentation"].float().softmax(1)
         return {"logits": outputs["logits"], "masks": masks, "features": maps[3].mean((2, 3))}
 
-    def forward_with_attention(self, image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Released programs get the masks this way. Use ``forward_outputs``."""
-        outputs = self.forward_outputs(image)
-        return outputs["logits"], outputs["masks"]
-
-    def cut_at_last_map(self, image: torch.Tensor) -> tuple[torch.Tensor, Callable[[torch.Tensor], torch.Tensor]]:
-        *earlier, last = self.backbone(image)
-        return last, lambda given: self.decode([*earlier, given], list(image.shape[2:]))["logits"]
+    def cut_at_last_maps(self, image: torch.Tensor) -> tuple[list[torch.Tensor], Callable[[], torch.Tensor]]:
+        maps, size = self.forward_features(image)
+        return maps[-1:], lambda: self.forward_head((maps, size))
 
 
 def block(in_channels: int, out_channels: int, *, kernel: int = 3, dilation: int = 1) -> nn.Sequential:

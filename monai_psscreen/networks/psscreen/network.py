@@ -9,20 +9,18 @@ from torch import nn
 from monai_psscreen.networks.backbones.backbone import Backbone
 from monai_psscreen.networks.base import Embedder, ScreeningNetwork
 from monai_psscreen.networks.psscreen.decoupling import ClasswiseLinear, TextGuidedDecoupling
+from monai_psscreen.networks.view import NetworkInput
 from monai_psscreen.tasks import Tasks
 
 __all__ = ["PSScreenNet"]
 
 
-class PSScreenNet(ScreeningNetwork):
-    """A backbone, text-guided decoupling and a classifier, shared by two streams.
-
-    ``forward`` is the deterministic stream: RGB in 0..1 (batch, 3, height, width) to logits (batch, outputs).
-    ``forward_features(image, perturb=True)`` starts the probabilistic one.
+class TextGuidedNet(ScreeningNetwork):
+    """A backbone, text-guided decoupling and a classifier.
 
     Args:
+        own: the subclass's arguments, which give the number of outputs.
         backbone: a timm name.
-        num_outputs: one per binary task and one per grade.
         text_embeddings: one for each output, from :func:`embed_descriptions`. Without them the text is random,
             until weights are loaded or ``embed_tasks`` is called.
         text_width: width of a text embedding, where none are given.
@@ -33,9 +31,9 @@ class PSScreenNet(ScreeningNetwork):
 
     def __init__(
         self,
+        own: dict[str, Any],
         *,
         backbone: str = "resnet101.tv_in1k",
-        num_outputs: int = 11,
         text_embeddings: torch.Tensor | None = None,
         text_width: int = 768,
         head_width: int = 1024,
@@ -45,17 +43,17 @@ class PSScreenNet(ScreeningNetwork):
     ) -> None:
         text_width = text_width if text_embeddings is None else text_embeddings.shape[1]
         head = {"text_width": text_width, "head_width": head_width, "head_pool": head_pool}
-        super().__init__(backbone=backbone, num_outputs=num_outputs, **head, **options)
+        super().__init__(backbone=backbone, **head, **options | own)
         self.backbone = Backbone(backbone, pretrained=pretrained, **options)
         self.decoupling = TextGuidedDecoupling(
             in_channels=self.backbone.out_channels,
-            num_outputs=num_outputs,
+            num_outputs=self.num_outputs,
             text_width=text_width,
             width=head_width,
             pool=head_pool,
         )
         self.hidden = nn.Linear(head_width, head_width)
-        self.classifier = ClasswiseLinear(num_outputs, head_width)
+        self.classifier = ClasswiseLinear(self.num_outputs, head_width)
         self.has_text = text_embeddings is not None
         if text_embeddings is not None:
             self.decoupling.set_text(text_embeddings)
@@ -75,7 +73,19 @@ class PSScreenNet(ScreeningNetwork):
         weights = {key: value for key, value in self.state_dict().items() if not key.endswith("text_embeddings")}
         return self._grown(weights, self.output_arguments(tasks) | {"text_embeddings": text})
 
-    def forward_features(self, image: torch.Tensor, perturb: bool = False) -> torch.Tensor:
+
+class PSScreenNet(TextGuidedNet):
+    """``forward`` is the deterministic stream, and ``forward_features(image, perturb=True)`` starts the other one.
+
+    Args:
+        num_outputs: one per binary task and one per grade.
+        options: see :class:`TextGuidedNet`.
+    """
+
+    def __init__(self, *, num_outputs: int = 11, **options: Any) -> None:
+        super().__init__({"num_outputs": num_outputs}, **options)
+
+    def forward_features(self, image: NetworkInput, perturb: bool = False) -> torch.Tensor:
         """Return the disease-wise features (batch, outputs, head_width)."""
         return self.decoupling(self.backbone(image, perturb))[0]
 

@@ -10,12 +10,13 @@ from torch import nn
 from monai_psscreen.networks.backbones.backbone import Backbone
 from monai_psscreen.networks.base import ScreeningNetwork
 from monai_psscreen.networks.psscreen.class_maps import above_average
+from monai_psscreen.networks.view import NetworkInput
 
 __all__ = ["ProbeNet"]
 
 
 def exact_linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
-    """For a last layer. A sum, because autocast would round a matrix product's logits in steps of up to 0.03."""
+    """A last layer, written as a sum because autocast would round a matrix product's logits by up to 0.03."""
     return (x.float().unsqueeze(-2) * weight).sum(-1) + bias
 
 
@@ -53,11 +54,16 @@ class ProbeNet(ScreeningNetwork):
         self.backbone = Backbone(backbone, pretrained=pretrained, **options)
         self.classifier = GlobalLinear(self.backbone.summary_width, num_outputs)
 
-    def forward(self, image: torch.Tensor) -> torch.Tensor:
-        feature_map, token = self.backbone.forward_with_token(image)
-        return self.classifier(feature_map, token)
+    def forward_features(self, image: NetworkInput) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.backbone.forward_with_token(image)
 
-    def forward_outputs(self, image: torch.Tensor) -> dict[str, torch.Tensor]:
+    def forward_head(self, features: tuple[torch.Tensor, torch.Tensor]) -> torch.Tensor:
+        return self.classifier(features[0], features[1])
+
+    def forward(self, image: NetworkInput) -> torch.Tensor:
+        return self.forward_head(self.forward_features(image))
+
+    def forward_outputs(self, image: NetworkInput) -> dict[str, torch.Tensor]:
         feature_map, token = self.backbone.forward_with_token(image)
         return {
             "logits": self.classifier(feature_map, token),
@@ -65,6 +71,6 @@ class ProbeNet(ScreeningNetwork):
             "features": feature_map.mean((2, 3)),
         }
 
-    def cut_at_last_map(self, image: torch.Tensor) -> tuple[torch.Tensor, Callable[[torch.Tensor], torch.Tensor]]:
-        feature_map, token = self.backbone.forward_with_token(image)
-        return feature_map, lambda given: self.classifier(given, token)
+    def cut_at_last_maps(self, image: torch.Tensor) -> tuple[list[torch.Tensor], Callable[[], torch.Tensor]]:
+        features = self.forward_features(image)
+        return [features[0]], lambda: self.forward_head(features)
