@@ -15,7 +15,7 @@ class InputError(ValueError):
 def first_few(items: Sequence[object], *, most: int = 5, separator: str = ", ") -> str:
     """The first few items, and how many more there are."""
     shown = separator.join(str(item) for item in items[:most])
-    shown = shown.encode(errors="backslashreplace").decode()  # a file name that is not UTF-8 could not be printed
+    shown = shown.encode(errors="backslashreplace").decode()  # A file name that is not UTF-8 could not be printed.
     return shown if len(items) <= most else f"{shown}{separator}and {len(items) - most} more"
 
 

@@ -143,7 +143,7 @@ class Tasks(Mapping[str, Task]):
     def disease_outputs(self) -> list[int]:
         """The outputs that are negative for a normal eye."""
         diseases = [(task, self._outputs[name]) for name, task in self.items() if task.absent_when_normal]
-        return [output for task, own in diseases for output in range(own.start + task.graded, own.stop)]
+        return [output for task, span in diseases for output in range(span.start + task.graded, span.stop)]
 
     @property
     def disc_outputs(self) -> list[int]:

@@ -36,14 +36,16 @@ def check(datasets: Path, *, output: Path, as_json: bool) -> int:
         return 1
 
     inspection = inspect_photos(collection)
-    problems = _merged(collection.problems, inspection.problems)
+    # The inspection finds the identical files again, along with the resized copies.
+    problems = [problem for problem in collection.problems if problem.kind != "duplicate"] + inspection.problems
+    problems.sort(key=lambda problem: not problem.is_error)
     records = defaultdict(list)
     for record in collection.records:
         records[record.dataset].append(record)
     counts = {name: _count_labels(collection, name, records[name]) for name in collection.groups}
-    for name, own in records.items():
-        if own:
-            write_contact_sheet(output / (re.sub(r"[^\w-]", "_", name) + ".jpg"), own)
+    for name, photos in records.items():
+        if photos:
+            write_contact_sheet(output / (re.sub(r"[^\w-]", "_", name) + ".jpg"), photos)
     excludes = _excludes(inspection.to_exclude, records)
     excludes_file = unused_path(output / EXCLUDES, mark=_EXCLUDES_HEADING.splitlines()[0])
     if excludes or excludes_file.exists():
@@ -63,18 +65,12 @@ def check(datasets: Path, *, output: Path, as_json: bool) -> int:
     return int(any(problem.is_error for problem in problems))
 
 
-def _merged(cheap: list[Problem], thorough: list[Problem]) -> list[Problem]:
-    """Errors first. The thorough search finds again the duplicates that the cheap one did."""
-    problems = [problem for problem in cheap if problem.kind != "duplicate"] + thorough
-    return sorted(problems, key=lambda problem: not problem.is_error)
-
-
 def _excludes(unwanted: list[Record], records: dict[str, list[Record]]) -> dict[str, list[str]]:
     """By dataset, names that match no other photo."""
     endings = {
         (record.dataset, fold(record.name[slash.end() :]))
-        for own in records.values()
-        for record in own
+        for photos in records.values()
+        for record in photos
         for slash in re.finditer("/", record.name)
     }
     excludes = defaultdict(set)
@@ -113,14 +109,12 @@ def _print_tables(collection: Collection, records: dict[str, list[Record]], coun
     width = max(map(len, collection.tasks))
     print(f"  {'':<{width}} {'positive':>9} {'negative':>9} {'unknown':>9}")
     for name, by_task in counts.items():
-        parts = [
-            f"{count} {split}" for split, count in sorted(Counter(record.split for record in records[name]).items())
-        ]
-        if masks := sum(record.mask is not None for record in records[name]):
+        splits = Counter(record.split for record in records[name])
+        parts = [f"{count} {split}" for split, count in sorted(splits.items())]
+        masks = sum(record.mask is not None for record in records[name])
+        if masks:
             parts.append(f"{masks} with a mask")
-        parts += [f"{count} left out ({reason})" for reason, count in collection.left_out[name].items()]
-        if name in collection.corrected:
-            parts.append(f"{collection.corrected[name]} label(s) changed by corrections")
+        parts += collection.changes(name)
         print(f"{name}: {len(records[name])} photos" + (f"; {', '.join(parts)}" if parts else ""))
         for task, labels in by_task.items():
             known = sorted((label, count) for label, count in labels.items() if label)

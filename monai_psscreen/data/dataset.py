@@ -24,8 +24,6 @@ from monai_psscreen.transforms.readers.reading import PhotoError
 from monai_psscreen.utils.distributed import rank, world_size
 from monai_psscreen.utils.threads import cores, map_in_threads
 
-__all__ = ["MaskedPhotoDataset", "PhotoDataset", "photo_loader"]
-
 logger = logging.getLogger(__name__)
 
 
@@ -100,7 +98,7 @@ class PhotoDataset(ThreadedDataset):
             raise PhotoError(f"{item['image']}: {error}. Replace it, or name it under exclude:.") from error
 
     def _in_own_order(self) -> list[dict[str, Any]]:
-        """Each rank starts at another place, and finds the rest done where the cache is shared."""
+        """Each rank starts at another item, and finds the rest done where the cache is shared."""
         start = len(self.data) * rank() // world_size()
         return [*self.data[start:], *self.data[:start]]
 
@@ -124,16 +122,16 @@ class PhotoDataset(ThreadedDataset):
         results = tqdm(
             map_in_threads(fault, new), "Preparing photos", len(new), leave=False, unit="photo", disable=quiet
         )
-        if faults := [message for message in results if message]:
-            raise InputError(
-                f"{len(faults)} photo(s) cannot be read:\n- " + first_few(faults, most=20, separator="\n- ")
-            )
+        faults = [message for message in results if message]
+        if faults:
+            listed = first_few(faults, most=20, separator="\n- ")
+            raise InputError(f"{len(faults)} photo(s) cannot be read:\n- {listed}")
 
 
 class MaskedPhotoDataset(PhotoDataset):
     """Also give each item its ``mask``, uint8 (1, height, width), and ``has_mask``.
 
-    A pixel holds its place in ``structures``, or 255 where that is unknown.
+    A pixel holds its index in ``structures``, or 255 where that is unknown.
 
     Args:
         data: as from ``Collection.items(split, masks=True)``.
@@ -149,7 +147,8 @@ class MaskedPhotoDataset(PhotoDataset):
             geometry = self.prepare(item).geometry
             return prepare_mask(mask.read(self._structures, geometry.original_size), geometry, self._size)
 
-        if mask := item["mask"]:
+        mask = item["mask"]
+        if mask:
             entry = self._entry(item, "mask", mask.fingerprint, mask.values, self._structures)
             classes = self._cached(entry, self._size, prepared_mask)
         else:
@@ -178,17 +177,18 @@ def photo_loader(
     Args:
         workers: worker processes. By default none on the CPU, whose cores the network needs, and up to 12 on a GPU.
             They last as long as the loader, because each may have to import PyTorch and MONAI.
-        segments: whether the network does, which makes the default batch smaller. Its structures will do.
+        segments: whether the network segments, or the structures that it does. The default batch is then smaller.
         options: passed to the ``DataLoader``.
     """
     on_gpu = device.type == "cuda"
     if workers is None:
-        workers = min(cores() // max(torch.cuda.device_count() if dist.is_initialized() else 1, 1), 12) if on_gpu else 0
+        processes = max(torch.cuda.device_count(), 1) if dist.is_initialized() else 1
+        workers = min(cores() // processes, 12) if on_gpu else 0
     if batch_sampler is not None:
         options["batch_sampler"] = batch_sampler
     else:
         options["batch_size"] = batch_size or default_batch_size(device, segments=bool(segments))
-        if dist.is_initialized() and "sampler" not in options:  # padded, so that no rank is left without a batch
+        if dist.is_initialized() and "sampler" not in options:  # It pads, so that no rank is left without a batch.
             options["sampler"] = DistributedSampler(dataset, shuffle=False)
         workers = min(workers, math.ceil(len(options.get("sampler") or dataset) / options["batch_size"]))
     options.setdefault("persistent_workers", workers > 0)

@@ -9,8 +9,6 @@ from torch.utils.data import Sampler
 from monai_psscreen.errors import InputError
 from monai_psscreen.utils.distributed import rank, world_size
 
-__all__ = ["MultiDatasetBatchSampler"]
-
 
 class MultiDatasetBatchSampler(Sampler[list[int]]):
     """Give each dataset its share of every batch. Each dataset is an endless, reshuffled cycle.
@@ -63,7 +61,7 @@ class MultiDatasetBatchSampler(Sampler[list[int]]):
 
     def _own_part(self, step: int) -> list[int]:
         batch = self._batch(step)
-        if self._ranks > 1:  # or a rank would always get the same datasets, and batch norm would see only those
+        if self._ranks > 1:  # Unshuffled, a rank and its batch norm would always see the same datasets.
             np.random.default_rng([self._seed, step]).shuffle(batch)
         return batch[self._rank :: self._ranks]
 
@@ -77,11 +75,11 @@ class MultiDatasetBatchSampler(Sampler[list[int]]):
         ]
 
     def _item(self, dataset: int, position: int) -> int:
-        cycle, place = divmod(position, len(self._members[dataset]))
+        cycle, offset = divmod(position, len(self._members[dataset]))
         if dataset not in self._orders or self._orders[dataset][0] != cycle:
             order = np.random.default_rng([self._seed, dataset, cycle]).permutation(self._members[dataset])
             self._orders[dataset] = cycle, order
-        return int(self._orders[dataset][1][place])
+        return int(self._orders[dataset][1][offset])
 
 
 def _rotation(quotas: np.ndarray, batch_size: int) -> np.ndarray:

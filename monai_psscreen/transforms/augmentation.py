@@ -14,8 +14,6 @@ from torch.nn import functional as F
 from monai_psscreen.settings import Validated
 from monai_psscreen.utils.devices import send
 
-__all__ = ["RandFundusAugmentd"]
-
 
 class _Ranges(Validated):
     scale: tuple[PositiveFloat, PositiveFloat]
@@ -107,12 +105,13 @@ class RandFundusAugmentd(Randomizable, MapTransform):
         return F.affine_grid(on_device_of(images, matrices), list(images.shape), align_corners=False)
 
     def _change_appearance(self, images: torch.Tensor) -> torch.Tensor:
-        def chosen(chance: float) -> list[int]:
-            return np.flatnonzero(self.R.rand(len(images)) < chance).tolist()
+        def chosen(probability: float) -> list[int]:
+            return np.flatnonzero(self.R.rand(len(images)) < probability).tolist()
 
         ranges = self._ranges
-        for index in chosen(0.3) if ranges.blur else ():
-            images[index] = median_blur(images[index], int(self.R.choice(ranges.blur)))
+        if ranges.blur:
+            for index in chosen(0.3):
+                images[index] = median_blur(images[index], int(self.R.choice(ranges.blur)))
         for index in chosen(0.5):
             generator = torch.Generator(images.device).manual_seed(int(self.R.randint(2**31)))
             noise = torch.randn(images.shape[1:], generator=generator, device=images.device)
@@ -148,7 +147,7 @@ def median_blur(image: torch.Tensor, size: int) -> torch.Tensor:
 def _window_median(image: torch.Tensor, size: int) -> torch.Tensor:
     padded = F.pad(image, [size // 2] * 4, mode="replicate")
     windows = padded.unfold(1, size, 1).unfold(2, size, 1).flatten(3)
-    if torch.are_deterministic_algorithms_enabled():  # CUDA then refuses the faster median
+    if torch.are_deterministic_algorithms_enabled():  # CUDA then refuses the faster median.
         return windows.sort(3).values[..., size * size // 2]
     return windows.median(3).values
 

@@ -11,8 +11,6 @@ from monai.transforms import MapTransform
 from monai_psscreen.transforms.preparation import prepare_photo
 from monai_psscreen.transforms.readers.reading import PhotoError, read_photo
 
-__all__ = ["LoadPhotod", "PreparePhotod"]
-
 
 def to_tensor(pixels: np.ndarray) -> torch.Tensor:
     return torch.tensor(pixels).permute(2, 0, 1)

@@ -13,16 +13,8 @@ from monai.transforms import MapTransform
 
 from monai_psscreen.tasks import DEFAULT_TASKS, Tasks
 
-__all__ = ["CompleteLabelsd", "EncodeLabelsd", "HideLabelsd"]
 
-
-class _TaskTransform(MapTransform):
-    def __init__(self, keys: KeysCollection, *, tasks: Tasks = DEFAULT_TASKS, allow_missing_keys: bool = False) -> None:
-        super().__init__(keys, allow_missing_keys)
-        self.tasks = tasks
-
-
-class EncodeLabelsd(_TaskTransform):
+class EncodeLabelsd(MapTransform):
     """Turn labels into one value per output: 1 positive, -1 negative, 0 unknown.
 
     Args:
@@ -37,20 +29,26 @@ class EncodeLabelsd(_TaskTransform):
         leave_out: Sequence[str] = (),
         allow_missing_keys: bool = False,
     ) -> None:
-        super().__init__(keys, tasks=tasks, allow_missing_keys=allow_missing_keys)
+        super().__init__(keys, allow_missing_keys)
+        self.tasks = tasks
         self._expected = {*tasks, *leave_out}
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         result = dict(data)
         for key in self.key_iterator(result):
-            if unknown := [name for name in result[key] if name not in self._expected]:
+            unknown = [name for name in result[key] if name not in self._expected]
+            if unknown:
                 raise ValueError(f"Expected labels for {', '.join(self.tasks)}, got {', '.join(unknown)}.")
             result[key] = torch.from_numpy(self.tasks.encode(result[key]))
         return result
 
 
-class CompleteLabelsd(_TaskTransform):
+class CompleteLabelsd(MapTransform):
     """Add what the labels imply: a normal eye has no disease. A given label is never replaced."""
+
+    def __init__(self, keys: KeysCollection, *, tasks: Tasks = DEFAULT_TASKS, allow_missing_keys: bool = False) -> None:
+        super().__init__(keys, allow_missing_keys)
+        self.tasks = tasks
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         result = dict(data)

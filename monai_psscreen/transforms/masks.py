@@ -12,9 +12,9 @@ from monai_psscreen.errors import first_few
 from monai_psscreen.structures import UNKNOWN_PIXEL
 from monai_psscreen.transforms.preparation import Geometry
 from monai_psscreen.transforms.readers.pictures import open_picture, upright
-from monai_psscreen.transforms.readers.reading import NIFTI_SUFFIXES, PhotoError, explained, nifti_array
+from monai_psscreen.transforms.readers.reading import NIFTI_SUFFIXES, PhotoError, as_photo_error, nifti_array
 from monai_psscreen.utils.files import atomic
-from monai_psscreen.utils.inputs import open_file
+from monai_psscreen.utils.results import has_mark
 
 # A mask value is one number: a grey level, or this plus a colour's 24 bits.
 _COLOUR = 1 << 24
@@ -35,7 +35,7 @@ def format_value(value: int) -> str:
 
 
 def read_mask(path: Path, values: Mapping[int, str], structures: Sequence[str], *, size: tuple[int, int]) -> np.ndarray:
-    """Each pixel's place in ``structures``, as uint8 (height, width).
+    """Each pixel's index in ``structures``, as uint8 (height, width).
 
     Args:
         values: the structure that each value stands for. One that is not in ``structures`` is unknown.
@@ -45,7 +45,7 @@ def read_mask(path: Path, values: Mapping[int, str], structures: Sequence[str], 
         PhotoError: naming the file, if it cannot be read, has another size or holds an undeclared value.
     """
     try:
-        with explained():
+        with as_photo_error():
             stored = _read_values(path, values)
     except PhotoError as error:
         raise PhotoError(f"the mask {path}: {error}") from error
@@ -62,9 +62,9 @@ def read_mask(path: Path, values: Mapping[int, str], structures: Sequence[str], 
         if name in structures:
             classes[pixels] = structures.index(name)
     if undeclared.any():
-        strays = [format_value(value) for value in np.unique(stored[undeclared]).tolist()]
+        found = [format_value(value) for value in np.unique(stored[undeclared]).tolist()]
         raise PhotoError(
-            f"the mask {path} holds the undeclared value(s) {first_few(strays)}. Add them to values: under masks:; "
+            f"the mask {path} holds the undeclared value(s) {first_few(found)}. Add them to values: under masks:; "
             "or, if JPEG or resizing made them, export the mask again as PNG"
         )
     return classes
@@ -109,9 +109,9 @@ def mask_on_original(probabilities: np.ndarray, geometry: Geometry, size: tuple[
     highest = geometry.to_original(probabilities[0], size=size)
     classes = np.zeros(highest.shape, np.uint8)
     for index in range(1, len(probabilities)):
-        laid = geometry.to_original(probabilities[index], size=size)
-        classes[laid > highest] = index
-        np.maximum(highest, laid, out=highest)
+        on_original = geometry.to_original(probabilities[index], size=size)
+        classes[on_original > highest] = index
+        np.maximum(highest, on_original, out=highest)
     return classes
 
 
@@ -130,8 +130,4 @@ def write_mask(path: Path, classes: np.ndarray, values: Sequence[int]) -> None:
 
 def is_predicted_mask(path: Path) -> bool:
     """Whether ``write_mask`` wrote this file. Any other may be somebody's true mask."""
-    try:
-        with open_file(path) as file, Image.open(file, formats=["PNG"]) as image:
-            return image.info.get("Software") == _WRITER
-    except OSError:
-        return False
+    return has_mark(path, f"tEXtSoftware\0{_WRITER}")

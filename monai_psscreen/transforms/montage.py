@@ -9,9 +9,9 @@ _MAX_BLACK = 40  # Some cameras leave their background dark grey.
 _WAIST = 0.8  # Between two views the lit area narrows to less than this share of their width.
 _MIN_COVERED, _MIN_APART = 0.7, 0.87
 _MIN_OBLONG_FILL = 0.85  # A circle fills 0.79 of its box.
-_MIN_SEAM = 3.0  # times the usual step between columns
-_MIN_LIKENESS = 0.7  # a correlation
-_MIN_DETAIL = 0.2  # in grey levels; less is rounding
+_MIN_SEAM = 3.0  # A seam's step is this many times the usual one between columns.
+_MIN_CORRELATION = 0.7
+_MIN_DETAIL = 0.2  # Fewer grey levels than this are only rounding.
 _MAX_CONTRAST = 0.15  # Lines of text repeat too, but are far busier than a retina.
 _MAX_BRIGHTNESS_RATIO = 2.0
 
@@ -69,12 +69,12 @@ def _has_seam(pixels: np.ndarray) -> bool:
     width = pixels.shape[1]
     values = pixels.astype(np.float32)
     steps = np.abs(values[:, 2:] - values[:, :-2]) @ np.ones(3, np.float32)
-    # The step that three rows in four exceed.
+    # A seam crosses most rows, so take the step that three rows in four exceed.
     usual_steps = np.percentile(steps, 25, axis=0)
     for views in (2, 3):
-        seam, reach = width // views, max(width // 30, 2)
-        step = usual_steps[seam - 1 - reach : seam + reach].max()
-        beside = np.median(usual_steps[seam - 4 * reach : seam + 4 * reach])
+        seam, margin = width // views, max(width // 30, 2)
+        step = usual_steps[seam - 1 - margin : seam + margin].max()
+        beside = np.median(usual_steps[seam - 4 * margin : seam + 4 * margin])
         # The straight edge of a shadow has a far darker side.
         dimmer, brighter = sorted([values[:, :seam].mean(), values[:, seam : 2 * seam].mean()])
         if step > _MIN_SEAM * (beside + 1) and brighter < _MAX_BRIGHTNESS_RATIO * dimmer:
@@ -93,4 +93,4 @@ def _repeats_itself(pixels: np.ndarray) -> bool:
     middle = detail[down:-down, across : half - across]
     if not _MIN_DETAIL < middle.std() < _MAX_CONTRAST * green.mean():
         return False
-    return bool(cv2.matchTemplate(detail[:, half:], middle, cv2.TM_CCOEFF_NORMED).max() > _MIN_LIKENESS)
+    return bool(cv2.matchTemplate(detail[:, half:], middle, cv2.TM_CCOEFF_NORMED).max() > _MIN_CORRELATION)

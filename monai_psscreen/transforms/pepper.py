@@ -9,8 +9,6 @@ from monai.transforms import MapTransform, Randomizable
 
 from monai_psscreen.transforms.augmentation import on_device_of, to_unit_range
 
-__all__ = ["RandPepperFlipd"]
-
 
 class RandPepperFlipd(Randomizable, MapTransform):
     """With a chance of 0.5 each: flip left to right, flip upside down, and turn some pixels black and some white.

@@ -1,23 +1,21 @@
 """The one preparation of a photo: crop to the field of view, pad, resize."""
 
 from dataclasses import dataclass
-from functools import cache
-from typing import Any, Final, Literal, NamedTuple
+from typing import Final, Literal, NamedTuple
 
 import cv2
 import numpy as np
 from PIL import Image
 
+from monai_psscreen.transforms.disc import find_disc
 from monai_psscreen.transforms.readers.reading import PhotoError, PhotoSource, read_reduced
-
-__all__ = ["Geometry", "PreparedPhoto", "Region", "prepare_photo"]
 
 # Raise this when a change here or in reading.py alters pixels, so that cached photos are prepared again.
 PREPARATION_VERSION = 1
 
 _BLACK = 4
 _WHITE = 235
-_DISC_BOX = 0.3  # of the eye's width; about two disc diameters
+_DISC_BOX = 0.3  # This share of the eye's width is about two disc diameters.
 
 
 class Box(NamedTuple):
@@ -40,7 +38,7 @@ class Region(NamedTuple):
     relative: bool = False
 
     def within(self, pixels: np.ndarray, original_size: tuple[int, int], factor: int) -> Box:
-        """In a copy that was reduced by ``factor``, without what lies outside it."""
+        """The region's box in ``pixels``, a copy that was reduced by ``factor``, clipped to its edges."""
         height, width = original_size
         corners = np.array(self[:4]) * ([width, height] * 2 if self.relative else 1)
         left, top, right, bottom = np.rint(corners / factor).clip(0, pixels.shape[1::-1] * 2).astype(int).tolist()
@@ -49,7 +47,7 @@ class Region(NamedTuple):
         return Box(left, top, right - left, bottom - top)
 
 
-# In place of a region: find the optic disc, and crop around it.
+# Given in place of a region, this asks for a crop around the optic disc.
 DISC: Final = "disc"
 BoxChoice = Region | Literal["disc"]
 
@@ -60,7 +58,7 @@ class Geometry:
 
     Args:
         original_size: height and width of the original.
-        window: left, top, width and height of what the prepared photo shows. Padding may reach past the original.
+        window: left, top, width and height of what the prepared photo shows. Padding may kernel_side past the original.
         unsure: whether the window is around an optic disc that the finder was not sure of.
     """
 
@@ -82,8 +80,10 @@ class Geometry:
         columns, rows = np.meshgrid(
             (across * values.shape[1] - 0.5).astype(np.float32), (down * values.shape[0] - 0.5).astype(np.float32)
         )
-        laid = cv2.remap(values.astype(np.float32), columns, rows, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-        return laid * np.outer((down >= 0) & (down <= 1), (across >= 0) & (across <= 1))
+        resampled = cv2.remap(
+            values.astype(np.float32), columns, rows, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
+        )
+        return resampled * np.outer((down >= 0) & (down <= 1), (across >= 0) & (across <= 1))
 
 
 class PreparedPhoto(NamedTuple):
@@ -107,57 +107,39 @@ def prepare_photo(
     Raises:
         PhotoError: if the photo cannot be read.
     """
-    return prepare_with_original(source, size, crop, box)[0]
-
-
-def prepare_with_original(
-    source: PhotoSource, size: int | tuple[int, int], crop: bool, region: BoxChoice | None = None
-) -> tuple[PreparedPhoto, np.ndarray]:
-    """Also return the whole photo, at the scale that it was decoded at."""
     unsure = False
-    if isinstance(region, str):
-        region, unsure = _around_disc(source)
+    if isinstance(box, str):
+        box, unsure = _around_disc(source)
     height, width = (size, size) if isinstance(size, int) else size
     # With this much to spare, decoding at a reduced scale hardly shows after resizing.
     wanted = max(1.5 * max(height, width), 512)
-    min_side = 0.7 * wanted  # cameras cut off the top and bottom of the eye, so it is often wider than this side
+    min_side = 0.7 * wanted  # Cameras cut off the top and bottom of the eye, so it is often wider than this side.
     while True:
         pixels, original_size, factor = read_reduced(source, min_side=min_side)
-        if region:
-            box = region.within(pixels, original_size, factor)
+        if box:
+            kept = box.within(pixels, original_size, factor)
         else:
-            box = field_of_view(pixels) if crop else Box(0, 0, pixels.shape[1], pixels.shape[0])
-        eye = max(box.width, box.height) if min(box.width, box.height) else 1
-        if factor == 1 or eye >= wanted:
+            kept = field_of_view(pixels) if crop else Box(0, 0, pixels.shape[1], pixels.shape[0])
+        eye_side = max(kept.width, kept.height) if min(kept.width, kept.height) else 1
+        if factor == 1 or eye_side >= wanted:
             break
-        min_side = min(pixels.shape[:2]) * wanted / eye + 1
+        min_side = min(pixels.shape[:2]) * wanted / eye_side + 1
 
-    zoom = max(box.width / width, box.height / height)
-    pad_x, pad_y = (width * zoom - box.width) / 2, (height * zoom - box.height) / 2
-    window = ((box.left - pad_x) * factor, (box.top - pad_y) * factor, width * zoom * factor, height * zoom * factor)
-    resized = _pad_and_resize(box.cut(pixels), max(pad_x, 0), max(pad_y, 0), (width, height))
-    return PreparedPhoto(resized, Geometry(original_size=original_size, window=window, unsure=unsure)), pixels
+    zoom = max(kept.width / width, kept.height / height)
+    pad_x, pad_y = (width * zoom - kept.width) / 2, (height * zoom - kept.height) / 2
+    window = ((kept.left - pad_x) * factor, (kept.top - pad_y) * factor, width * zoom * factor, height * zoom * factor)
+    resized = _pad_and_resize(kept.cut(pixels), max(pad_x, 0), max(pad_y, 0), (width, height))
+    return PreparedPhoto(resized, Geometry(original_size=original_size, window=window, unsure=unsure))
 
 
 def _around_disc(source: PhotoSource) -> tuple[Region, bool]:
-    """Also return whether the finder is unsure."""
-    import torch  # which reading photos does not otherwise need
-
-    from monai_psscreen.networks.disc.finder import UNSURE_BELOW
-
+    """A square around the optic disc, and whether the finder is unsure of it."""
     pixels, geometry = prepare_photo(source, size=256)
     left, top, side, _ = geometry.window
-    centres, confidence = _disc_finder()(torch.tensor(pixels).permute(2, 0, 1)[None] / 255)
-    x, y = centres[0].tolist()
-    x, y, reach = left + (x + 1) / 2 * side, top + (y + 1) / 2 * side, _DISC_BOX * side / 2
-    return Region(x - reach, y - reach, x + reach, y + reach), bool(confidence < UNSURE_BELOW)
-
-
-@cache
-def _disc_finder() -> Any:
-    from monai_psscreen.networks.disc.finder import DiscFinder
-
-    return DiscFinder()
+    disc = find_disc(pixels)
+    x, y = left + (disc.x + 1) / 2 * side, top + (disc.y + 1) / 2 * side
+    radius = _DISC_BOX * side / 2
+    return Region(x - radius, y - radius, x + radius, y + radius), disc.unsure
 
 
 def _pad_and_resize(pixels: np.ndarray, pad_x: float, pad_y: float, size: tuple[int, int]) -> np.ndarray:
@@ -184,10 +166,11 @@ def field_of_view(pixels: np.ndarray) -> Box:
     if min(lit.width, lit.height) < 8:
         return whole
     brightest = cv2.medianBlur(np.ascontiguousarray(lit.cut(brightest)), 5)
-    reach = 2 * round(max(lit.width, lit.height) / 200) + 1
-    square = np.ones((reach, reach), np.uint8)
+    kernel_side = 2 * round(max(lit.width, lit.height) / 200) + 1
+    square = np.ones((kernel_side, kernel_side), np.uint8)
     white = cv2.inRange(lit.cut(pixels), (_WHITE,) * 3, (255,) * 3)
-    brightest = cv2.subtract(brightest, cv2.dilate(white, np.ones((3, 3), np.uint8)))  # frames, bars, burnt-in text
+    # White is left out, because frames, bars and burnt-in text are no part of the eye.
+    brightest = cv2.subtract(brightest, cv2.dilate(white, np.ones((3, 3), np.uint8)))
 
     counts = cv2.calcHist([brightest], [0], None, [256], [0, 256]).ravel()[_BLACK + 1 :].cumsum(dtype=np.float64)
     bright = _BLACK + 1 + int(np.searchsorted(counts, 0.9 * counts[-1]))

@@ -54,38 +54,40 @@ def doubt(photo: PreparedPhoto, *, whole_eye: bool = True) -> str:
         return "the optic disc was not found"
     if not whole_eye:
         return "far too bright" if np.mean((centre > 245).all(1)) > 0.5 else ""
-    if _is_round(pixels) and np.mean((centre[:, :2] > 245).all(1)) > 0.5:  # red alone clips in many good photos
+    if _is_round(pixels) and np.mean((centre[:, :2] > 245).all(1)) > 0.5:  # Red alone clips in many good photos.
         return "far too bright"
     red, green, blue = np.median(centre[centre.max(1) > 10], axis=0) + 1
     structure = _structure(pixels)
-    too_blue = blue > (1.2 if structure > _CLEAR else 1.7) * red  # a cataract can be grey-blue, but not also clear
+    too_blue = blue > (1.2 if structure > _CLEAR else 1.7) * red  # A cataract can be grey-blue, but not also clear.
     if too_blue and blue > green and _is_colour_fundus(pixels[..., ::-1]):
         return "red and blue look swapped"
     if not _is_colour_fundus(pixels) or green > 1.5 * max(red, blue):
         return "not a colour fundus photo"
-    if (visible := _visible_share(pixels, shown.shape[:2])) < _MIN_VISIBLE:
+    visible = _visible_share(pixels, shown.shape[:2])
+    if visible < _MIN_VISIBLE:
         return f"mostly in shadow or cut off: {visible:.0%} of the retina is visible"
     if structure < _FEATURELESS:
         return "no retina can be seen"
-    if (width := max(photo.geometry.window[2:])) < MIN_EYE_PIXELS:
+    width = max(photo.geometry.window[2:])
+    if width < MIN_EYE_PIXELS:
         return f"too small: the eye is {width:.0f} pixels wide"
     return _what_hides_the_retina(Visibility(shown)) if shows_detail else ""
 
 
-def _what_hides_the_retina(seen: Visibility) -> str:
-    if not seen.is_measurable:
+def _what_hides_the_retina(measures: Visibility) -> str:
+    if not measures.is_measurable:
         return NO_LANDMARKS
     # The disc finder costs the most, so each rule asks it last.
     for width, limit in _MAX_VEIL_BY_WIDTH.items():
-        if seen.veil(width, beside_disc=False) > limit and seen.veil(width, beside_disc=True) > limit:
+        if measures.veil(width, beside_disc=False) > limit and measures.veil(width, beside_disc=True) > limit:
             return GLARE
-    if seen.shadow > _DEEP_SHADOW and seen.disc_confidence < _MIN_DISC_CONFIDENCE_IN_SHADOW:
+    if measures.shadow > _DEEP_SHADOW and measures.disc_confidence < _MIN_DISC_CONFIDENCE_IN_SHADOW:
         return DISC_IN_SHADOW
-    if seen.macula_contrast < _MIN_MACULA_CONTRAST and seen.disc_confidence < _MIN_DISC_CONFIDENCE:
+    if measures.macula_contrast < _MIN_MACULA_CONTRAST and measures.disc_confidence < _MIN_DISC_CONFIDENCE:
         return NO_LANDMARKS
-    if seen.contrast < _MIN_CONTRAST or seen.clarity < _MIN_CLARITY:
+    if measures.contrast < _MIN_CONTRAST or measures.clarity < _MIN_CLARITY:
         return HAZE
-    if seen.central_vessels < _MIN_CENTRAL_VESSELS:
+    if measures.central_vessels < _MIN_CENTRAL_VESSELS:
         return GLARE
     return ""
 

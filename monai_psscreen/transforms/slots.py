@@ -14,14 +14,17 @@ from monai_psscreen.errors import InputError
 from monai_psscreen.structures import UNKNOWN_PIXEL
 from monai_psscreen.transforms.augmentation import to_unit_range
 
-_MOVING = ("monai.transforms.spatial", "monai.transforms.croppad")
+# MONAI has no base class for its spatial transforms, or for its intensity transforms, so their modules tell them.
+_SPATIAL_MODULES = ("monai.transforms.spatial", "monai.transforms.croppad")
 _RIGHT_SLOT = "Put it in train#random_transforms, which gets one photo at a time, as floats in 0..1."
 
 
 def leaves(transform: Any) -> Iterator[Any]:
     """The transforms within lists and any kind of ``Compose``."""
-    if isinstance(transform, Compose | list | tuple):
-        for inner in transform.transforms if isinstance(transform, Compose) else transform:
+    if isinstance(transform, Compose):
+        yield from leaves(transform.transforms)
+    elif isinstance(transform, list | tuple):
+        for inner in transform:
             yield from leaves(inner)
     elif transform is not None:
         yield transform
@@ -102,7 +105,7 @@ class _OnPhoto(Randomizable):
         return self
 
     def __call__(self, item: dict[Hashable, Any]) -> Any:
-        if "mask" not in item or "mask" in self._keys or not _is_from(self._transform, _MOVING):
+        if "mask" not in item or "mask" in self._keys or not _is_from(self._transform, _SPATIAL_MODULES):
             return self._apply(item)
         moved = self._apply({"image": torch.cat([item["image"], item["mask"]])})
         return {"image": moved["image"][:3], "mask": moved["image"][3:]} if isinstance(moved, dict) else moved

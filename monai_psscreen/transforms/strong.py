@@ -8,9 +8,9 @@ from torchvision.transforms.v2 import functional as TF
 
 from monai_psscreen.structures import UNKNOWN_PIXEL
 
-Move = dict[str, Any]
+Affine = dict[str, Any]
 
-_STILL: Move = {"angle": 0.0, "translate": [0, 0], "scale": 1.0, "shear": [0.0, 0.0]}
+_IDENTITY: Affine = {"angle": 0.0, "translate": [0, 0], "scale": 1.0, "shear": [0.0, 0.0]}
 # Each takes a strength from 0 to 1.
 _APPEARANCE: list[Callable[[torch.Tensor, float], torch.Tensor]] = [
     lambda image, _: image,
@@ -25,38 +25,38 @@ _APPEARANCE: list[Callable[[torch.Tensor, float], torch.Tensor]] = [
 ]
 
 
-def strong_view(image: torch.Tensor) -> tuple[torch.Tensor, list[Move]]:
-    """Draw two operations and apply each with chance 0.5, then grey out a square.
+def strong_view(image: torch.Tensor) -> tuple[torch.Tensor, list[Affine]]:
+    """Draw two operations and apply each with probability 0.5, then grey out a square.
 
     Returns:
-        The view of a photo (3, height, width) in 0..1, and the moves that ``warp_mask`` repeats.
+        The view of a photo (3, height, width) in 0..1, and the affine maps that ``warp_mask`` repeats.
     """
     height, width = image.shape[1:]
-    moves = []
-    for choice, chance, strength in torch.rand(2, 3).tolist():
+    affines = []
+    for choice, draw, strength in torch.rand(2, 3).tolist():
         signed = 2 * strength - 1
         shear, shift = 17 * signed, 0.3 * signed
-        geometry: list[Move] = [{"angle": 30 * signed}, {"shear": [shear, 0.0]}, {"shear": [0.0, shear]}]
+        geometry: list[Affine] = [{"angle": 30 * signed}, {"shear": [shear, 0.0]}, {"shear": [0.0, shear]}]
         geometry += [{"translate": [shift * width, 0]}, {"translate": [0, shift * height]}]
         index = int(choice * (len(geometry) + len(_APPEARANCE)))
-        if chance < 0.5 and index < len(geometry):
-            moves.append(_STILL | geometry[index])
-            image = _moved(image, moves[-1], interpolation=TF.InterpolationMode.BILINEAR)
-        elif chance < 0.5:
+        if draw < 0.5 and index < len(geometry):
+            affines.append(_IDENTITY | geometry[index])
+            image = _warped(image, affines[-1], interpolation=TF.InterpolationMode.BILINEAR)
+        elif draw < 0.5:
             image = _APPEARANCE[index - len(geometry)](image, strength)
     side = min(height, width) // 2
     top, left = (int(torch.randint(length - side + 1, ())) for length in (height, width))
-    return TF.erase(image, top, left, side, side, image.new_full((), 0.5)), moves
+    return TF.erase(image, top, left, side, side, image.new_full((), 0.5)), affines
 
 
-def warp_mask(mask: torch.Tensor, moves: list[Move]) -> torch.Tensor:
-    """What comes into view is unknown."""
-    for move in moves:
-        mask = _moved(mask, move, interpolation=TF.InterpolationMode.NEAREST, fill=UNKNOWN_PIXEL)
+def warp_mask(mask: torch.Tensor, affines: list[Affine]) -> torch.Tensor:
+    """Move a mask as its photo was moved. What comes into view is unknown."""
+    for affine in affines:
+        mask = _warped(mask, affine, interpolation=TF.InterpolationMode.NEAREST, fill=UNKNOWN_PIXEL)
     return mask
 
 
-def _moved(image: torch.Tensor, move: Move, **options: Any) -> torch.Tensor:
+def _warped(image: torch.Tensor, affine: Affine, **options: Any) -> torch.Tensor:
     # Autocast would lower the grid's type. torchvision then takes a photo for whole numbers, and rounds it to 0 and 1.
     with torch.autocast(image.device.type, enabled=False):
-        return TF.affine(image, **move, **options)
+        return TF.affine(image, **affine, **options)

@@ -1,34 +1,27 @@
 """Measure how well a photo of one eye shows its retina. ``quality.py`` holds the limits and the warnings.
 
-Places and lengths are in units of half the photo's side, from its centre.
+Positions and lengths are in units of half the photo's side, from its centre.
 """
 
-from functools import cache, cached_property
-from typing import Any, NamedTuple
+from functools import cached_property
 
 import cv2
 import numpy as np
 
+from monai_psscreen.transforms.disc import Disc, find_disc
+
 MIN_SIDE = 160  # A smaller prepared photo has lost its fine vessels, whatever the original showed.
-_SIDE = 128  # for vessels
-_CELLS = 32  # for patches
+_SIDE = 128  # Vessels are measured at this size.
+_CELLS = 32  # Patches are measured on a grid of this many cells a side.
 # The macula lies within this radius and this near the midline, or else a part of the patch that covers it does.
 _CENTRAL_RADIUS, _CENTRAL_HEIGHT = 0.55, 0.35
-_DISC_RADIUS = 0.2  # with room for a pale crescent
-_DARK_LEVEL = 10  # Added to a brightness that is divided by, so that noise in the dark does not count as contrast.
-_MAX_VESSEL_CONTRAST = 0.05  # Capped, so that one dark spot cannot stand in for the vessels of a whole patch.
-_BLUE_PER_RED = 0.3  # about that of a retina, so that a part that is only better lit is not pale
+_DISC_RADIUS = 0.2  # This leaves room for peripapillary atrophy.
+_DARK_LEVEL = 10  # This is added to denominators, so that noise in the dark does not count as contrast.
+_MAX_VESSEL_CONTRAST = 0.05  # Without a cap, one dark spot could stand in for the vessels of a whole patch.
+_BLUE_PER_RED = 0.3  # A retina has about this ratio, so a part that is only better lit does not count as pale.
 _VESSEL_FLOOR = 0.25  # A healthy macula has few vessels too, so their absence may count only so much.
-_RESIZING_BLUR = 0.55  # as a Gaussian's sigma, in pixels of the result
+_RESIZING_BLUR = 0.55  # Resizing blurs like a Gaussian of this sigma, in pixels of the result.
 _DIRECTIONS = np.linspace(0, np.pi, 16, endpoint=False, dtype=np.float32)
-
-
-class Disc(NamedTuple):
-    """The optic disc's centre, and the confidence in 0..1 that it lies there."""
-
-    x: float
-    y: float
-    confidence: float
 
 
 class Visibility:
@@ -42,9 +35,9 @@ class Visibility:
         height, width = pixels.shape[:2]
         down, across = max(width - height, 0) // 2, max(height - width, 0) // 2
         self._square = cv2.copyMakeBorder(pixels, down, down, across, across, cv2.BORDER_CONSTANT)
-        self._pixels = _reduced(_as_soft_as_the_smallest(self._square), _SIDE)
+        self._pixels = _reduced(_blurred_as_at_min_side(self._square), _SIDE)
         red, self._green, blue = cv2.split(self._pixels)
-        self._level = _blurred((red + self._green) / 2, 3) + _DARK_LEVEL
+        self._illumination = _blurred((red + self._green) / 2, 3) + _DARK_LEVEL
 
         brightest = np.maximum(np.maximum(red, self._green), blue)
         lit = (brightest > max(8, 0.12 * np.percentile(brightest, 90))) & (_distances(_SIDE) < 0.97)
@@ -54,8 +47,8 @@ class Visibility:
         self._cells = _reduced(self._pixels, _CELLS)
         self._retina_cells = _reduced(self._retina.astype(np.float32), _CELLS) > 0.7
         is_inner = _distances(_CELLS) < _CENTRAL_RADIUS
-        is_level = np.abs(np.linspace(-1, 1, _CELLS))[:, None] < _CENTRAL_HEIGHT
-        self._central_cells = self._retina_cells & is_inner & is_level
+        is_near_midline = np.abs(np.linspace(-1, 1, _CELLS))[:, None] < _CENTRAL_HEIGHT
+        self._central_cells = self._retina_cells & is_inner & is_near_midline
         self._outer_cells = self._retina_cells & ~is_inner
 
     @property
@@ -69,7 +62,7 @@ class Visibility:
 
     @cached_property
     def disc_confidence(self) -> float:
-        """The finder's confidence, averaged with that for the photo upside down unless it is plain."""
+        """The finder's confidence, averaged with that for the photo upside down unless it is high."""
         if self.disc.confidence > 0.9:
             return self.disc.confidence
         return (self.disc.confidence + find_disc(cv2.flip(self._square, -1)).confidence) / 2
@@ -136,7 +129,7 @@ class Visibility:
     @cached_property
     def _vessels(self) -> np.ndarray:
         """The contrast of thin dark lines in each cell. A reflection's own edge is a step, and has none."""
-        lines = cv2.morphologyEx(_blurred(self._green, 0.7), cv2.MORPH_BLACKHAT, _circle(5)) / self._level
+        lines = cv2.morphologyEx(_blurred(self._green, 0.7), cv2.MORPH_BLACKHAT, _circle(5)) / self._illumination
         return _reduced(np.minimum(lines, _MAX_VESSEL_CONTRAST) * self._retina, _CELLS)
 
     @cached_property
@@ -144,7 +137,7 @@ class Visibility:
         """The second derivative in each direction. Vessels cover little of the retina, hence the high percentile."""
         green = _blurred(self._green, 0.6)
         xx, xy, yy = (
-            (cv2.Sobel(green, -1, *orders, ksize=5, scale=1 / 64) / self._level)[self._retina_within_rim]
+            (cv2.Sobel(green, -1, *orders, ksize=5, scale=1 / 64) / self._illumination)[self._retina_within_rim]
             for orders in ((2, 0), (1, 1), (0, 2))
         )
         cos, sin = np.cos(_DIRECTIONS)[:, None], np.sin(_DIRECTIONS)[:, None]
@@ -156,23 +149,7 @@ class Visibility:
         return cv2.filter2D(values * weights, -1, kernel) / (cv2.filter2D(weights, -1, kernel) + 1e-6)
 
 
-def find_disc(pixels: np.ndarray) -> Disc:
-    """Run the disc finder on square uint8 RGB pixels."""
-    import torch  # which reading photos does not otherwise need
-
-    centres, confidence = _disc_finder()(torch.tensor(pixels).permute(2, 0, 1)[None] / 255)
-    x, y = centres[0].tolist()
-    return Disc(x, y, float(confidence))
-
-
-@cache
-def _disc_finder() -> Any:
-    from monai_psscreen.networks.disc.finder import DiscFinder
-
-    return DiscFinder()
-
-
-def _as_soft_as_the_smallest(pixels: np.ndarray) -> np.ndarray:
+def _blurred_as_at_min_side(pixels: np.ndarray) -> np.ndarray:
     """Add the blur that preparing at ``MIN_SIDE`` would have, so that the measures do not depend on a model's size."""
     values = pixels.astype(np.float32)
     if len(pixels) <= MIN_SIDE:

@@ -37,7 +37,7 @@ def without_tf32() -> Iterator[None]:
 
 def missing_kernels(index: int) -> str | None:
     """What to do, if this build of PyTorch has only kernels for newer GPUs than ``cuda:index``."""
-    with suppress(Exception):  # a GPU that does not answer says why when it is used
+    with suppress(Exception):  # A GPU that does not answer says why when it is used.
         built = min(int(number) for number in re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list())))
         major, minor = torch.cuda.get_device_capability(index)
         if 10 * major + minor < built:
@@ -49,7 +49,7 @@ def missing_kernels(index: int) -> str | None:
 
 
 def make_current(device: torch.device) -> None:
-    """Pinned memory and the collectives would otherwise take memory on the first GPU."""
+    """Select the GPU, because pinned memory and the collectives would otherwise take memory on the first one."""
     if device.type == "cuda" and device.index not in (None, torch.cuda.current_device()):
         torch.cuda.set_device(device)
 

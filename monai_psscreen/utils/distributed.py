@@ -1,4 +1,7 @@
-"""The ranks of a process group. Without one, there is a single rank."""
+"""The ranks of a process group. Without one, there is a single rank.
+
+``ignite.distributed`` would not do: it goes on using a group that has been destroyed, and cannot broadcast objects.
+"""
 
 from typing import Any
 

@@ -16,12 +16,7 @@ _SPARE_SECONDS, _SECONDS_PER_NAME = 2.0, 0.001
 
 def require_file(path: Path) -> Path:
     """Raises OSError for all but an ordinary file. Opening a named pipe would wait for ever."""
-    try:
-        mode = path.stat().st_mode
-    except OSError as error:
-        if error.errno == errno.ELOOP:
-            raise OSError(error.errno, "it is a link that leads back to itself") from error
-        raise
+    mode = path.stat().st_mode
     if not stat.S_ISREG(mode):
         raise OSError(errno.EINVAL, f"it is {'a folder' if stat.S_ISDIR(mode) else 'a pipe or a device'}, not a file")
     return path

@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 
 from monai_psscreen.errors import InputError
 from monai_psscreen.utils.files import writing
+from monai_psscreen.utils.inputs import open_file
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ EARLIER = "earlier_results"
 
 @contextmanager
 def sole_writer(folder: Path, *, wait: bool = False) -> Iterator[None]:
-    """Keep this machine's other runs out of a folder. The lock lies elsewhere, so the folder holds only results."""
+    """Keep the computer's other runs out of a folder. The lock lies elsewhere, so the folder holds only results."""
     name = hashlib.sha256(bytes(folder.resolve())).hexdigest()[:24]
     lock = FileLock(Path(tempfile.gettempdir(), f"psscreen-{name}.lock"), mode=0o666, thread_local=False)
     try:
@@ -38,7 +39,7 @@ def sole_writer(folder: Path, *, wait: bool = False) -> Iterator[None]:
 
 
 def publish(staging: Path, folder: Path, *, outdated: Iterable[str] = ()) -> None:
-    """Move a finished run's files into the folder. Only renames happen here, so a full disk cannot part them.
+    """Move a finished run's files into the folder. Only renames happen here, so a full disk cannot leave half.
 
     Args:
         staging: a folder within ``folder``, which is then removed.
@@ -65,10 +66,11 @@ def publish(staging: Path, folder: Path, *, outdated: Iterable[str] = ()) -> Non
 
 def has_mark(path: Path, mark: str) -> bool:
     """Whether a file has this text near its start, as one that this package wrote does and a user's does not."""
-    if not path.is_file():
+    try:
+        with open_file(path) as file:
+            return mark.encode() in file.read(1000)
+    except OSError:
         return False
-    with path.open("rb") as file:
-        return mark.encode() in file.read(1000)
 
 
 def unused_path(path: Path, *, mark: str | None = None) -> Path:

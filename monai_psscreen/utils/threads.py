@@ -21,5 +21,5 @@ def map_in_threads(
     threads = min(threads or cores(), 16)
     remaining = iter(items)
     with ThreadPoolExecutor(threads) as pool:
-        while chunk := list(islice(remaining, 32 * threads)):
-            yield from pool.map(function, chunk)
+        for first in remaining:
+            yield from pool.map(function, [first, *islice(remaining, 32 * threads - 1)])

@@ -10,7 +10,7 @@ from monai_psscreen.utils.inputs import open_file
 
 MAX_BYTES = 2 * 2**20
 MAX_DEPTH = 30
-MAX_REPEATED = 200_000  # characters that aliases may add
+MAX_REPEATED = 200_000  # Aliases may add this many characters.
 
 
 class _LimitedLoader(yaml.SafeLoader):

@@ -19,6 +19,7 @@ def cells(path, columns=("image", "G"), **options):
         "\ufeffimage;G\r\n001;1\r\n0709652336e2;NA\r\n;\r\n",
         "sep=;\nExport, 2024;;\n\n IMAGE ; g ;note\n001 ; 1;a, b\n\n0709652336e2;NA\n",
         'G\tnote\timage\r1\t"two\nlines"\t001\rNA\t5" wide\t0709652336e2\r',
+        '"Export; 2024"\n"image";"G";"two\nlines"\n"001";"1"\n"0709652336e2";"NA";"a, b"\n',
         'image, G,,\n"001", "1",,\nimage, G,,\n0709652336e2,NA,,,\n',
     ],
 )
@@ -35,6 +36,7 @@ def test_text_as_spreadsheets_save_it(text, tmp_path):
         (b"image,note,G\n\na,0,5,1\n", "row 3: 4 cells under 3 headings"),
         (b'image,G,note\na,1,"open\nb,0,\n', "row 2: a quote"),
         (b"image,G\n\xe9,1\n", "encoding: cp1252"),
+        (b'image;G\n"a";1\n"b"c;0\n', "row 3: a quote"),
         (b"", "no column"),
     ],
 )

@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import cv2
 import numpy as np
 import pytest
@@ -8,7 +10,8 @@ from monai.transforms import Compose
 from PIL import Image
 
 from monai_psscreen.transforms import LoadPhotod, PreparePhotod, prepare_photo, read_photo
-from monai_psscreen.transforms.preparation import field_of_view, prepare_with_original
+from monai_psscreen.transforms.preparation import field_of_view
+from monai_psscreen.transforms.readers.reading import read_reduced
 from tests.helpers import fundus
 from tests.photo_formats import picture
 
@@ -40,10 +43,13 @@ def test_geometry_maps_back_to_the_upright_original(size, orientation, tmp_path)
 
 
 @pytest.mark.parametrize(("radius", "scale"), [(1500, 1 / 2), (1600, 1 / 4), (400, 1)])
-def test_reduced_decoding_follows_the_eye_not_the_canvas(radius, scale, tmp_path):
+def test_reduced_decoding_follows_the_eye_not_the_canvas(radius, scale, tmp_path, monkeypatch):
     canvas = cv2.circle(np.zeros((3300, 4000, 3), np.uint8), (2000, 1650), radius, (150, 60, 30), -1)
     Image.fromarray(canvas).save(tmp_path / "a.jpg")
-    assert prepare_with_original(tmp_path / "a.jpg", 512, True)[1].shape[1] == 4000 * scale
+    read = Mock(wraps=read_reduced)
+    monkeypatch.setattr("monai_psscreen.transforms.preparation.read_reduced", read)
+    prepare_photo(tmp_path / "a.jpg", size=512)
+    assert read_reduced(tmp_path / "a.jpg", **read.call_args.kwargs)[0].shape[1] == 4000 * scale
 
 
 def test_text_a_white_bar_and_darkness_do_not_move_the_crop():

@@ -13,6 +13,7 @@ from pydicom.pixels import convert_color_space
 
 from monai_psscreen.transforms import LoadPhotod, PhotoError, read_photo
 from monai_psscreen.transforms.masks import read_mask
+from monai_psscreen.transforms.readers.pictures import open_picture
 from monai_psscreen.transforms.readers.reading import noted_doubts
 from tests.helpers import fundus
 from tests.photo_formats import LOSSLESS, deep, dicom, dicom_dataset, picture
@@ -22,6 +23,13 @@ PIXELS = fundus()
 
 def png_chunk(kind, content):
     return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
+
+
+def png_header(path, side):
+    """A PNG that states its size and holds no pixels."""
+    header = png_chunk(b"IHDR", struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0))
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + header + png_chunk(b"IDAT", b""))
+    return path
 
 
 @pytest.mark.parametrize("name", LOSSLESS)
@@ -153,11 +161,10 @@ def test_brightening_and_missing_colours_are_never_silent(tmp_path, caplog):
     assert "two-colour" in doubts_of(dicom(PIXELS, tmp_path, name="a.dcm", SamplesPerPixelUsed=2))
 
 
-def test_pillows_own_limit_is_left_as_it_was(tmp_path, monkeypatch):
-    path = picture(PIXELS, tmp_path, name="a.tif")
-    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
-    np.testing.assert_array_equal(read_photo(path), PIXELS)
-    assert Image.MAX_IMAGE_PIXELS == 100
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+def test_pillows_own_limit_does_not_refuse_a_photo_within_ours(tmp_path):
+    with open_picture(png_header(tmp_path / "large.png", 14_100)) as image:
+        assert 198e6 < image.width * image.height < 200e6
 
 
 def test_palette_grey_and_transparency(tmp_path):
@@ -206,8 +213,8 @@ def test_damaged_files_say_why(tmp_path):
     reasons = {
         "pipe.jpg": "a pipe",
         "pipe.nii": "a pipe",
-        "link.jpg": "leads back to itself",
-        "cut.jpg": "truncated",
+        "link.jpg": "symbolic links",
+        "cut.jpg": "truncated.*export it again",
         "empty.jpg": "not a JPEG",
         "gone.jpg": "No such file",
         "volume.nii": "2-D colour",
@@ -217,10 +224,7 @@ def test_damaged_files_say_why(tmp_path):
             LoadPhotod("image")({"image": tmp_path / name})
 
 
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
-@pytest.mark.parametrize("side", [15_000, 90_000])
+@pytest.mark.parametrize("side", [14_200, 90_000])
 def test_a_huge_photo_is_refused_from_its_header(side, tmp_path):
-    header = png_chunk(b"IHDR", struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0))
-    (tmp_path / "huge.png").write_bytes(b"\x89PNG\r\n\x1a\n" + header + png_chunk(b"IDAT", b""))
     with pytest.raises(PhotoError, match="200 megapixels"):
-        read_photo(tmp_path / "huge.png")
+        read_photo(png_header(tmp_path / "huge.png", side))

@@ -14,7 +14,7 @@ from monai_psscreen.utils.threads import map_in_threads
 
 
 class Annotations:
-    """Either may be missing for any photo. Faults go to ``findings``.
+    """A dataset's masks and boxes, either of which any photo may lack. Faults go to ``findings``.
 
     Attributes:
         columns: those of the table that hold a box.
@@ -35,13 +35,15 @@ class Annotations:
 
     def attach(self, record: Record, cells: Mapping[str, str], where: str) -> None:
         try:
-            if self._masks and self._spec.masks and (path := self._masks.find(record.name)):
-                record.mask = MaskFile(path, self._spec.masks.values)
+            mask_path = self._masks.find(record.name) if self._masks else None
+            if mask_path and self._spec.masks:
+                record.mask = MaskFile(mask_path, self._spec.masks.values)
         except InputError as error:
             self._findings.add("bad_mask", str(error), image=record.name)
         try:
-            if self._yolo and self._spec.boxes and (path := self._yolo.find(record.name)):
-                record.box = read_yolo(path, self._spec.boxes.wanted)
+            box_path = self._yolo.find(record.name) if self._yolo else None
+            if box_path and self._spec.boxes:
+                record.box = read_yolo(box_path, self._spec.boxes.wanted)
             elif self.columns:
                 record.box = read_corners([cells[column] for column in self.columns])
             elif self._spec.boxes and self._spec.boxes.around:
@@ -51,23 +53,28 @@ class Annotations:
 
     def review(self, records: Sequence[Record]) -> None:
         """Warn of masks without a photo or a known format, and of photos without a box."""
+        if self._masks:
+            self._review_masks(self._masks)
+        if self._spec.boxes:
+            unboxed = [record.name for record in records if record.box is None]
+            for name in unboxed:
+                message = f"{len(unboxed)} photo(s) have no box, and are used whole"
+                self._findings.add("no_box", message, name, name, is_error=False)
+
+    def _review_masks(self, masks: Sidecars) -> None:
+        strays, unsupported = masks.strays(), masks.unsupported()
         # A public dataset's parts share one folder of masks, so each part would find the others' masks stray.
-        strays = self._masks.strays() if self._masks and not self._spec.layout else []
-        if self._masks and strays:
+        if strays and not self._spec.layout:
             message = (
-                f"{len(strays)} mask(s) in {self._masks.folder} have no photo with the same stem, and are not used: "
+                f"{len(strays)} mask(s) in {masks.folder} have no photo with the same stem, and are not used: "
                 f"{first_few(strays)}. Name each as its photo"
             )
-            self._findings.add("unmatched_mask", message, is_error=strays == self._masks.names)
-        if self._masks and (others := self._masks.unsupported()):
-            message = f"masks are in a format that is not supported: {first_few(others)}. Convert them to PNG"
-            self._findings.add("bad_mask", message, is_error=not self._masks.names)
-        elif self._masks and not self._masks.names:
-            self._findings.add("bad_mask", f"{self._masks.folder} holds no masks. Check folder:", is_error=False)
-        unboxed = [record for record in records if record.box is None] if self._spec.boxes else []
-        for record in unboxed:
-            message = f"{len(unboxed)} photo(s) have no box, and are used whole"
-            self._findings.add("no_box", message, record.name, record.name, is_error=False)
+            self._findings.add("unmatched_mask", message, is_error=strays == masks.names)
+        if unsupported:
+            message = f"masks are in a format that is not supported: {first_few(unsupported)}. Convert them to PNG"
+            self._findings.add("bad_mask", message, is_error=not masks.names)
+        elif not masks.names:
+            self._findings.add("bad_mask", f"{masks.folder} holds no masks. Check folder:", is_error=False)
 
 
 def mask_problems(records: Sequence[Record]) -> Iterator[Problem]:
@@ -89,10 +96,9 @@ def mask_problems(records: Sequence[Record]) -> Iterator[Problem]:
 
 
 def refuse_bad_masks(records: Sequence[Record]) -> None:
-    if messages := [problem.message for problem in mask_problems(records)]:
-        raise InputError(
-            f"{len(messages)} mask(s) cannot be used:\n- " + first_few(messages, most=20, separator="\n- ")
-        )
+    faults = [problem.message for problem in mask_problems(records)]
+    if faults:
+        raise InputError(f"{len(faults)} mask(s) cannot be used:\n- " + first_few(faults, most=20, separator="\n- "))
 
 
 def keep_masks(records: Sequence[Record], count: int, *, seed: int) -> None:

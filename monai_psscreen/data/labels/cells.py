@@ -27,7 +27,7 @@ def read_split(text: str) -> str | None:
 def split_terms(text: str) -> list[str]:
     """The diagnoses in a cell. Folding has turned full-width commas into plain ones."""
     parts = re.split("[,;\n\N{IDEOGRAPHIC COMMA}]", fold(text.replace("\n", ",")))
-    return [term for part in parts if (term := _fold_term(part))]
+    return [term for term in map(_fold_term, parts) if term]
 
 
 def _fold_term(text: str) -> str:
@@ -46,7 +46,8 @@ def read_meaning(meaning: str | list[str], task: Task) -> Label | None:
     """The right-hand side of ``values:`` or ``terms:``: a class, a list of grades, or unknown."""
     if isinstance(meaning, str) and fold(meaning) == "unknown":
         return None
-    classes = [read_class(item, task) for item in ([meaning] if isinstance(meaning, str) else meaning)]
+    items = [meaning] if isinstance(meaning, str) else meaning
+    classes = [read_class(item, task) for item in items]
     if not classes or None in classes:
         raise ValueError(f"{meaning!r} is not {expected(task)}, or unknown")
     label = tuple(sorted({value for value in classes if value is not None}))
@@ -76,8 +77,9 @@ class CellReader:
             return None
         if self.terms:
             return self._read_terms(cell)
-        if (found := read_class(value, self.task)) is not None:
-            return (found,)
+        named = read_class(value, self.task)
+        if named is not None:
+            return (named,)
         if value == "-1":
             raise ValueError(
                 "-1 means negative in the PSScreen paper and unknown in its authors' tables. "

@@ -31,24 +31,25 @@ def disagreements(records: Sequence[Record]) -> list[str]:
 def check_rows(records: list[Record], findings: Findings) -> None:
     for group in grouped(records, lambda record: record.name):
         name = group[0].name
-        if tasks := disagreements(group):
+        tasks = disagreements(group)
+        if tasks:
             message = "photos are listed twice with contradictory labels. Keep one row of each"
             findings.add("contradiction", message, f"{name}: {first_few(tasks)}", name)
         else:
             findings.add("repeated_row", "photos are listed twice, and count twice", name, name, is_error=False)
     for group in grouped((record for record in records if record.split), lambda record: record.unit):
-        if len(splits := sorted({record.split for record in group})) > 1:
+        splits = sorted({record.split for record in group})
+        if len(splits) > 1:
             message = "patients are in two splits. Move each to one, or remove split: to split by patient"
+            where = f"{group[0].unit[1]} in {' and '.join(splits)}"
             for record in group:
-                findings.add(
-                    "patient_in_two_splits", message, f"{record.unit[1]} in {' and '.join(splits)}", record.name
-                )
+                findings.add("patient_in_two_splits", message, where, record.name)
 
 
 def check_classes(records: list[Record], tasks: set[str], findings: Findings) -> None:
-    for task in sorted(tasks) if records else ():
+    for task in sorted(tasks):
         labels = {record.labels[task] for record in records if task in record.labels}
-        if len(labels) < 2:
+        if records and len(labels) < 2:
             state = f"only the class {'/'.join(map(str, labels.pop()))}" if labels else "no label at all"
             findings.add("one_class", f"{task} has {state}, so it cannot be scored on this dataset", is_error=False)
 

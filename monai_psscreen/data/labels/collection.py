@@ -25,8 +25,6 @@ from monai_psscreen.utils.inputs import require_file
 from monai_psscreen.utils.text import fold
 from monai_psscreen.utils.threads import map_in_threads
 
-__all__ = ["Collection", "read_datasets"]
-
 logger = logging.getLogger(__name__)
 
 
@@ -111,14 +109,19 @@ class Collection:
             )
         return {name: quota or (math.isqrt(sizes[name]) if by_size else 1) for name, quota in quotas.items()}
 
+    def changes(self, dataset: str) -> list[str]:
+        """In words, how many of a dataset's rows were left out and how many labels were corrected."""
+        changes = [f"{count} left out ({reason})" for reason, count in self.left_out[dataset].items()]
+        if dataset in self.corrected:
+            changes.append(f"{self.corrected[dataset]} label(s) changed by corrections")
+        return changes
+
     def log(self) -> None:
         """Log each dataset's size, the rows left out and the warnings."""
         sizes = Counter((record.dataset, record.split) for record in self.records)
-        for name, reasons in self.left_out.items():
+        for name in self.left_out:
             counts = [f"{sizes[name, split]} {split}" for split in SPLITS if sizes[name, split]]
-            counts += [f"{count} left out ({reason})" for reason, count in reasons.items()]
-            counts += [f"{self.corrected[name]} label(s) changed by corrections"] if name in self.corrected else []
-            logger.info("%s: %s", name, ", ".join(counts))
+            logger.info("%s: %s", name, ", ".join(counts + self.changes(name)))
         for problem in self.problems:
             logger.warning("%s", problem.message)
 
@@ -134,14 +137,15 @@ class Collection:
         site_of = self.sites
         return self._leaving_out(lambda record: site_of[record.dataset] != site, "other site")
 
-    def _leaving_out(self, goes: Callable[[Record], bool], reason: str) -> "Collection":
-        counts = Counter(record.dataset for record in self.records if goes(record))
+    def _leaving_out(self, drop: Callable[[Record], bool], reason: str) -> "Collection":
+        counts = Counter(record.dataset for record in self.records if drop(record))
         left_out = {name: own | ({reason: counts[name]} if counts[name] else {}) for name, own in self.left_out.items()}
-        return replace(self, records=[record for record in self.records if not goes(record)], left_out=left_out)
+        return replace(self, records=[record for record in self.records if not drop(record)], left_out=left_out)
 
     def require_sites(self, sites: Sequence[str]) -> None:
         known = sorted(set(self.sites.values()))
-        if unknown := [site for site in sites if site not in known]:
+        unknown = [site for site in sites if site not in known]
+        if unknown:
             raise InputError(
                 f"{self.path} has no site {first_few(unknown)}. Its sites are {first_few(known, most=30)}."
             )
@@ -154,7 +158,7 @@ class Collection:
             )
 
     def digest(self, *, with_tests: bool = False) -> str:
-        """Changes when anything that training, or also evaluation, reads does."""
+        """A hash of all that training reads; with ``with_tests``, also of what evaluation reads."""
         records = [record for record in self.records if with_tests or record.split != "test"]
         facts = [
             (record.dataset, record.fingerprint, record.split, sorted(record.labels.items()))
@@ -193,14 +197,15 @@ def read_datasets(
     corrected: dict[str, int] = {}
     for name, spec in specs.items():
         findings = Findings()
-        own = _read_dataset(spec, list(specs.values()), tasks, findings, file.split_tables)
-        records += own
+        records += _read_dataset(spec, list(specs.values()), tasks, findings, file.split_tables)
         left_out[name] = dict(findings.left_out)
-        corrected |= {name: len(findings.corrected)} if spec.corrections else {}
+        if spec.corrections:
+            corrected[name] = len(findings.corrected)
         problems += [replace(found, message=f"{name}: {found.message}") for found in findings.problems()]
     assign_splits(records, split_shares)
     problems += copies_across_splits(records)
-    if strict and (errors := [problem.message for problem in problems if problem.is_error]):
+    errors = [problem.message for problem in problems if problem.is_error]
+    if strict and errors:
         raise InputError(f"{path} has {len(errors)} error(s):\n- " + first_few(errors, most=30, separator="\n- "))
     return Collection(
         path=path, tasks=tasks, records=records, left_out=left_out, problems=problems, corrected=corrected, _specs=specs
@@ -216,8 +221,9 @@ def _read_dataset(
         corrections = Corrections(spec, datasets, tasks, findings)
         for source in sources:
             part = SourceReader(source, tasks, findings, corrections).records()
-            for record in part if len(sources) > 1 else ():  # the parts of a public dataset repeat names
-                record.name = record.path.relative_to(spec.root or "").as_posix()
+            if len(sources) > 1:  # The parts of a public dataset repeat names.
+                for record in part:
+                    record.name = record.path.relative_to(spec.root or "").as_posix()
             records += part
         corrections.review()
     except InputError as error:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -12,8 +13,8 @@ from scipy.stats import hypergeom
 from monai_psscreen.data.labels.records import Problem, Record
 from monai_psscreen.errors import first_few
 
-_FALSE_ALARMS = 1e-3  # for each task, dataset and kind of cause
-_CUTS_COUNT_AS = 20  # tests; neighbouring cuts of one measure are far from independent
+_SIGNIFICANCE = 1e-3  # This level holds for each task, dataset and kind of cause.
+_TESTS_PER_MEASURE = 20  # Neighbouring thresholds are far from independent, so all of them count as this many tests.
 _CATARACT = "cataract"
 _FRAME = ("ratio of width to height", "lit share", "lit height", "lit width", "roundness", "corners' brightness")
 _COLOUR = ("ratio of red to green", "ratio of red to blue", "ratio of green to blue", "brightness")
@@ -47,7 +48,7 @@ class _Photo(NamedTuple):
     positive: bool
 
 
-class _Clue(NamedTuple):
+class _Subgroup(NamedTuple):
     """A group of photos whose labels differ from the others'."""
 
     description: str
@@ -74,8 +75,8 @@ def confounded_labels(
 
 
 def _across_datasets(task: str, datasets: Mapping[str, list[_Photo]]) -> Iterator[Problem]:
-    photos = [photo for own in datasets.values() for photo in own if photo.record.split != "test"]
-    if _by_category(photos, lambda photo: photo.record.dataset):
+    photos = [photo for labelled in datasets.values() for photo in labelled if photo.record.split != "test"]
+    if photos and _by_category(photos, lambda photo: photo.record.dataset):
         totals = Counter(photo.record.dataset for photo in photos)
         positives = Counter(photo.record.dataset for photo in photos if photo.positive)
         shares = [f"{positives[name]} of {total} in {name}" for name, total in totals.items()]
@@ -92,18 +93,19 @@ def _within_dataset(task: str, dataset: str, photos: list[_Photo], *, by_folder:
     # A cataract really does change the colours.
     clear = [photo for photo in photos if photo.record.labels.get(_CATARACT) != (1,)]
     for cause, among, find in (
-        ("folder", photos if by_folder else [], lambda among: _by_category(among, _folder)),
-        ("picture's size", photos, lambda among: _by_category(among, _size)),
-        ("camera's look", photos, lambda among: _by_measure(among, _FRAME, [each.look.frame for each in among])),
-        ("camera's look", clear, lambda among: _by_measure(among, _COLOUR, [each.look.colour for each in among])),
+        ("folder", photos if by_folder else [], partial(_by_category, category=_folder)),
+        ("picture's size", photos, partial(_by_category, category=_size)),
+        ("camera's look", photos, partial(_by_measure, names=_FRAME, measures=[each.look.frame for each in photos])),
+        ("camera's look", clear, partial(_by_measure, names=_COLOUR, measures=[each.look.colour for each in clear])),
     ):
-        if clue := find(among):
+        group = find(among) if among else None
+        if group:
             positive = np.array([photo.positive for photo in among])
-            inside, outside = positive[clue.members], positive[~clue.members]
-            names = [photo.record.name for photo, member in zip(among, clue.members, strict=True) if member]
+            inside, outside = positive[group.members], positive[~group.members]
+            names = [photo.record.name for photo, member in zip(among, group.members, strict=True) if member]
             yield Problem(
                 kind="confounded_label",
-                message=f"{dataset}: the {cause} gives {task} away. Of the photos {clue.description}, such as "
+                message=f"{dataset}: the {cause} gives {task} away. Of the photos {group.description}, such as "
                 f"{names[0]}, {inside.sum()} of {len(inside)} are positive, against {outside.sum()} of {len(outside)} "
                 "others. A model may learn that and not the finding, so judge it on each group alone, and add photos "
                 "of each group's rarer class if you can.",
@@ -121,39 +123,32 @@ def _size(photo: _Photo) -> str:
     return f"of {photo.look.size[1]} x {photo.look.size[0]} pixels"
 
 
-def _by_category(photos: list[_Photo], category: Callable[[_Photo], str]) -> _Clue | None:
-    if not photos:
-        return None
-    names, which = np.unique([category(photo) for photo in photos], return_inverse=True)
-    sizes, positives = _counts(photos, which)
-    chances = _chances(photos, sizes, positives, strict=False) * max(np.count_nonzero(sizes > 4), 1)
-    best = sizes.argmin() if len(names) == 2 else chances.argmin()
-    return _Clue(str(names[best]), which == best) if chances.min() < _FALSE_ALARMS else None
+def _by_category(photos: list[_Photo], category: Callable[[_Photo], str]) -> _Subgroup | None:
+    names, group_of = np.unique([category(photo) for photo in photos], return_inverse=True)
+    sizes, positives = np.bincount(group_of), np.bincount(group_of, [photo.positive for photo in photos])
+    p_values = _p_values(photos, sizes, positives, strict=False) * max(np.count_nonzero(sizes > 4), 1)
+    best = sizes.argmin() if len(names) == 2 else p_values.argmin()
+    return _Subgroup(str(names[best]), group_of == best) if p_values.min() < _SIGNIFICANCE else None
 
 
-def _by_measure(photos: list[_Photo], names: Sequence[str], measures: Sequence[Sequence[float]]) -> _Clue | None:
-    """The most telling cut of one measure."""
-    if not photos:
-        return None
-    clue, lowest = None, _FALSE_ALARMS / (_CUTS_COUNT_AS * len(names))
+def _by_measure(photos: list[_Photo], names: Sequence[str], measures: Sequence[Sequence[float]]) -> _Subgroup | None:
+    """The threshold on one measure that best separates the labels, if it is significant."""
+    group, lowest = None, _SIGNIFICANCE / (_TESTS_PER_MEASURE * len(names))
     for name, values in zip(names, np.array(measures).T, strict=True):
-        cuts, which = np.unique(values, return_inverse=True)
-        sizes, positives = _counts(photos, which)
-        chances = _chances(photos, sizes.cumsum(), positives.cumsum(), strict=name in _COLOUR)
-        if chances[best := chances.argmin()] < lowest:
-            lowest, cut = chances[best], cuts[best : best + 2].mean()
-            side, members = ("below", values < cut) if np.mean(values < cut) < 0.5 else ("above", values >= cut)
-            clue = _Clue(f"whose {name} is {side} {cut:.3g}", members)
-    return clue
+        levels, group_of = np.unique(values, return_inverse=True)
+        sizes, positives = np.bincount(group_of), np.bincount(group_of, [photo.positive for photo in photos])
+        p_values = _p_values(photos, sizes.cumsum(), positives.cumsum(), strict=name in _COLOUR)
+        best = p_values.argmin()
+        if p_values[best] < lowest:
+            lowest, threshold = p_values[best], levels[best : best + 2].mean()
+            below = values < threshold
+            side, members = ("below", below) if below.mean() < 0.5 else ("above", ~below)
+            group = _Subgroup(f"whose {name} is {side} {threshold:.3g}", members)
+    return group
 
 
-def _counts(photos: list[_Photo], groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each group's photos and positives."""
-    return np.bincount(groups), np.bincount(groups, [photo.positive for photo in photos])
-
-
-def _chances(photos: list[_Photo], sizes: np.ndarray, positives: np.ndarray, *, strict: bool) -> np.ndarray:
-    """For each group, roughly how likely its share of positives is by chance; 1 if it differs too little to matter.
+def _p_values(photos: list[_Photo], sizes: np.ndarray, positives: np.ndarray, *, strict: bool) -> np.ndarray:
+    """For each group, an approximate p-value of its share of positives; 1 if it differs too little to matter.
 
     Args:
         strict: for what a disease may change too, which must then nearly settle the label.
@@ -161,13 +156,13 @@ def _chances(photos: list[_Photo], sizes: np.ndarray, positives: np.ndarray, *, 
     total, all_positives = len(photos), sum(photo.positive for photo in photos)
     with np.errstate(divide="ignore", invalid="ignore"):
         inside, outside = positives / sizes, (all_positives - positives) / (total - sizes)
-        reach = np.abs(positives / all_positives - (sizes - positives) / (total - all_positives))  # Youden's J
+        youden = np.abs(positives / all_positives - (sizes - positives) / (total - all_positives))
     gap = np.abs(inside - outside)
     one_class = np.abs(np.where(2 * sizes <= total, inside, outside) - 0.5) >= 0.45
     if strict:
-        matters = (reach >= 0.35) & ((gap >= 0.75) | (one_class & (gap >= 0.4)))
+        matters = (youden >= 0.35) & ((gap >= 0.75) | (one_class & (gap >= 0.4)))
     else:
-        matters = (reach >= 0.2) & ((gap >= 0.35) | (one_class & (gap >= 0.25)))
-    # The first term of Fisher's exact test; at such gaps the rest add little. A patient's photos count as one.
+        matters = (youden >= 0.2) & ((gap >= 0.35) | (one_class & (gap >= 0.25)))
+    # At such gaps the first term of Fisher's exact test is enough. A patient's photos count as one.
     independent = len({(photo.record.unit, photo.positive) for photo in photos}) / total
     return np.where(matters, np.exp(independent * hypergeom.logpmf(positives, total, all_positives, sizes)), 1.0)

@@ -113,8 +113,9 @@ def _read_label(cell: str, reader: CellReader) -> Label | None:
     """A class means itself, as in the sheet's other columns, even where ``values:`` recodes the master table."""
     if fold(cell) == "unknown":
         return None
-    if (found := read_class(cell, reader.task)) is not None:
-        return (found,)
+    named = read_class(cell, reader.task)
+    if named is not None:
+        return (named,)
     meanings = reader.terms | reader.values
     if fold_value(cell) not in meanings:
         raise ValueError(f"expected {expected(reader.task)}, unknown, or a value that the datasets file explains")

@@ -91,9 +91,9 @@ class TaskSpec(_Section):
             phrases = [str(phrase) for phrase in self.descriptions] or [name.replace("_", " ")]
             endings = [f", grade {grade}" for grade in range(outputs)] if outputs > 1 else [""]
             descriptions = tuple(tuple(phrase + ending for phrase in phrases) for ending in endings)
-        absent = (
-            bool(default and default.absent_when_normal) if self.absent_when_normal is None else self.absent_when_normal
-        )
+        absent = self.absent_when_normal
+        if absent is None:
+            absent = bool(default and default.absent_when_normal)
         return Task(
             name=name,
             descriptions=descriptions,
@@ -144,8 +144,9 @@ class MaskSpec(_Section):
         names = {parse_value(fold_value(value)): fold(name) for value, name in values.items()}
         if len(names) < len(values):
             raise ValueError("a value is given twice")
-        if odd := [name for name in names.values() if not re.fullmatch(r"\w[\w -]*", name)]:
-            raise ValueError(f"{odd[0]!r} cannot name a structure. Use letters, digits, spaces and hyphens")
+        for name in names.values():
+            if not re.fullmatch(r"\w[\w -]*", name):
+                raise ValueError(f"{name!r} cannot name a structure. Use letters, digits, spaces and hyphens")
         if BACKGROUND not in names.values() or not 0 < len(set(names.values()) - {BACKGROUND, "unknown"}) < 255:
             raise ValueError(f"name one value {BACKGROUND}, and at least one after a structure")
         return names
@@ -235,15 +236,13 @@ class DatasetsFile(_Section):
     tasks: dict[str, TaskSpec] = {}
     split_tables: FilePath | None = None
 
-    def build_tasks(self, base: Tasks = DEFAULT_TASKS) -> Tasks:
-        return Tasks({**base, **{name: spec.build(name) for name, spec in self.tasks.items()}}.values())
-
     def faults(self, tasks: Tasks) -> list[str]:
         names = [dataset.name for dataset in self.datasets]
         faults = [f"two datasets are called {name}; rename one" for name in set(names) if names.count(name) > 1]
-        faults += [] if names else [_NO_DATASETS]
+        if not names:
+            faults.append(_NO_DATASETS)
         named = {dataset.name: sorted(dataset.masks.structures) for dataset in self.datasets if dataset.masks}
-        if len(set(map(tuple, named.values()))) > 1:  # one's background would hold the other's structure
+        if len(set(map(tuple, named.values()))) > 1:  # One's background would hold the other's structure.
             listed = "; ".join(f"{name} has {', '.join(structures)}" for name, structures in named.items())
             faults.append(f"masks: must name the same structures in every dataset, but {listed}")
         for name in self.tasks:
@@ -269,7 +268,7 @@ def read_datasets_file(path: Path, *, base: Tasks = DEFAULT_TASKS) -> tuple[Data
     """Return the content of the file and of those it includes, and every task: those of ``base``, and their own."""
     spec = _with_includes(path, (), set())
     try:
-        tasks = spec.build_tasks(base)
+        tasks = Tasks({**base, **{name: task.build(name) for name, task in spec.tasks.items()}}.values())
         faults = spec.faults(tasks)
     except ValueError as error:
         faults = [str(error)]
@@ -281,7 +280,8 @@ def read_datasets_file(path: Path, *, base: Tasks = DEFAULT_TASKS) -> tuple[Data
 def _with_includes(path: Path, includers: tuple[Path, ...], seen: set[Path]) -> DatasetsFile:
     """Included datasets come first. The including file may redefine their tasks."""
     own = _read_one(path, f"Correct include: in {includers[-1]}" if includers else "Pass it with --datasets")
-    if (real := path.resolve()) in includers:
+    real = path.resolve()
+    if real in includers:
         raise InputError(f"{includers[-1]}: include: leads back to {path}. Remove it.")
     if real in seen:
         return DatasetsFile.model_construct()

@@ -13,12 +13,12 @@ _ORDERS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%d %B %Y", "%b %d %Y
 
 def from_dicom(date: str, time: str = "") -> str:
     """From DICOM's ``YYYYMMDD`` and ``HHMMSS``. Empty if the date is not valid."""
-    digits = date.replace(".", "")  # as files from before 1993 have them
+    digits = date.replace(".", "")  # Files from before 1993 have dots.
     try:
         day = datetime.strptime(digits, "%Y%m%d").date().isoformat()
     except ValueError:
         return ""
-    if len(digits) != 8:
+    if len(digits) != 8:  # strptime also takes a month or a day of one digit, which would be a guess.
         return ""
     clock = re.match(r"(\d\d):?(\d\d)?:?(\d\d)?", time)
     return f"{day}T{':'.join(filter(None, clock.groups()))}" if clock else day
@@ -38,8 +38,10 @@ def from_typed(text: str) -> str:
     clock = ""
     timed = _WITH_TIME.fullmatch(text)
     if timed:
-        text, hour, minute, second, half = timed.groups()
-        hours = int(hour) % 12 + (12 if half == "pm" else 0) if half else int(hour)
+        text, hour, minute, second, meridiem = timed.groups()
+        hours = int(hour)
+        if meridiem:
+            hours = hours % 12 + (12 if meridiem == "pm" else 0)
         clock = f"T{hours:02}:{minute}{second or ''}"
     words = " ".join(re.findall(r"[^\W_]+", text))
     days = set()

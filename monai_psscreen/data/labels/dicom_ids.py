@@ -34,7 +34,7 @@ Tags = Mapping[str, str]
 
 
 class DicomIds(NamedTuple):
-    """Each is empty where the header has no usable one.
+    """The ids in a DICOM header. Each is empty where the header has no usable one.
 
     Args:
         date: of the study, in ISO form.
@@ -52,15 +52,15 @@ class DicomIds(NamedTuple):
 
 
 def read_dicom_ids(folder: Path, names: Sequence[str]) -> dict[str, DicomIds]:
-    """For each of the files that is DICOM."""
+    """The ids of each of the files that is DICOM."""
     headers = zip(names, map_in_threads(_read_tags, (folder / name for name in names)), strict=True)
-    tags = {name: own for name, own in headers if own}
-    ids = _with_sole_copies({name: _ids(own) for name, own in tags.items()})
+    tags = {name: header for name, header in headers if header}
+    ids = _with_sole_copies({name: _ids(header) for name, header in tags.items()})
 
     people = defaultdict(list)
-    for name, own in ids.items():
-        if own.patient:
-            people[own.issuer, own.patient].append(name)
+    for name, file in ids.items():
+        if file.patient:
+            people[file.issuer, file.patient].append(name)
     is_numbered = any(patient.isdecimal() and patient.strip("0") for _, patient in people)
     for (_, patient), files in people.items():
         photos = [tags[name] for name in files if not ids[name].other_exam]
@@ -97,13 +97,14 @@ def _ids(tags: Tags) -> DicomIds:
 
 def _with_sole_copies(ids: Mapping[str, DicomIds]) -> dict[str, DicomIds]:
     """A derived picture counts as the photo if its study and its patient's day hold no other."""
-    originals = [own for own in ids.values() if not own.other_exam]
-    studies = {own.study for own in originals} - {""}
-    days = {(own.issuer, own.patient, own.date) for own in originals}
+    originals = [file for file in ids.values() if not file.other_exam]
+    studies = {file.study for file in originals} - {""}
+    days = {(file.issuer, file.patient, file.date) for file in originals}
     settled = dict(ids)
-    for name, own in ids.items():
-        if own.other_exam == DERIVED and own.study not in studies and (own.issuer, own.patient, own.date) not in days:
-            settled[name] = own._replace(other_exam="")
+    for name, file in ids.items():
+        has_original = file.study in studies or (file.issuer, file.patient, file.date) in days
+        if file.other_exam == DERIVED and not has_original:
+            settled[name] = file._replace(other_exam="")
     return settled
 
 

@@ -14,7 +14,7 @@ _MIN_CORRELATION = 0.7
 
 
 class Signature(NamedTuple):
-    """Of the uncropped photo.
+    """What two uncropped photos are compared by.
 
     Args:
         bits: which of the 16 x 16 lowest frequencies lie above their median, as 32 bytes.
@@ -30,7 +30,7 @@ def signature_of(pixels: np.ndarray) -> Signature:
     spectrum = cv2.dct(grey)[:16, :16]
     inside = cv2.erode((grey > np.percentile(grey, 90) / 4).astype(np.uint8), np.ones((7, 7), np.uint8))
     detail = (cv2.GaussianBlur(grey, (3, 3), 0) - cv2.GaussianBlur(grey, (5, 5), 2))[::2, ::2] * inside[::2, ::2]
-    detail = np.sign(detail) * np.sqrt(np.abs(detail))  # or the optic disc would outweigh all else
+    detail = np.sign(detail) * np.sqrt(np.abs(detail))  # The root keeps the optic disc from outweighing all else.
     unit = detail.ravel() / max(float(np.linalg.norm(detail)), 1e-6)
     return Signature(np.packbits(spectrum > np.median(spectrum)), unit.astype(np.float16))
 
@@ -57,7 +57,7 @@ def similar_pairs(hashes: np.ndarray) -> Iterator[tuple[int, int]]:
     bits = np.unpackbits(hashes, axis=1)
     pieces = _MAX_DISTANCE + 1
     for piece in range(pieces):
-        # Interleaved, because all eyes agree in the lowest frequencies.
+        # The pieces are interleaved, because all eyes agree in the lowest frequencies.
         columns = np.argsort((np.arange(bits.shape[1]) - piece) % pieces, kind="stable")
         order = np.lexsort(np.packbits(bits[:, columns], axis=1).T[::-1])
         for step in range(1, _NEIGHBOURS + 1):

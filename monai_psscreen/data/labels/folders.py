@@ -12,7 +12,7 @@ from monai_psscreen.transforms.readers.dicom import is_dicom
 from monai_psscreen.transforms.readers.reading import PHOTO_SUFFIXES
 from monai_psscreen.utils.text import fold, fold_identifier
 
-_LITTER = {
+_SYSTEM_FILES = {
     *(".ds_store", "thumbs.db", "ehthumbs.db", "desktop.ini", ".directory", ".localized", "icon\r", "dicomdir"),
     *("__macosx", ".appledouble", ".spotlight-v100", ".fseventsd", ".trashes", "$recycle.bin", "@eadir"),
     *("system volume information", "lost+found", ".ipynb_checkpoints", ".git"),
@@ -22,7 +22,7 @@ _NOTES = (".txt", ".xml", ".xmp", ".json", ".csv", ".ini", ".log")
 
 
 def walk(folder: Path) -> Iterator[str]:
-    """Every file under a folder except operating-system litter, as sorted relative paths with forward slashes."""
+    """Every file under a folder except the operating system's own, as sorted relative paths with forward slashes."""
     if not folder.is_dir():
         raise InputError(f"The photo folder {folder} does not exist, or is not a folder.")
     yield from _walk(folder, "", (folder.resolve(),))
@@ -37,11 +37,13 @@ def _walk(folder: Path, prefix: str, ancestors: tuple[Path, ...]) -> Iterator[st
     except OSError as error:
         raise InputError(f"Cannot look into {folder}: {error.strerror}.") from error
     for name, is_folder in entries:
-        if name.lower() in _LITTER or name.startswith(("._", "~$", ".Trash-")):
+        if name.lower() in _SYSTEM_FILES or name.startswith(("._", "~$", ".Trash-")):
             continue
         if not is_folder:
             yield prefix + name
-        elif (real := (folder / name).resolve()) not in ancestors:  # a link may lead back up
+            continue
+        real = (folder / name).resolve()
+        if real not in ancestors:  # A link may lead back up, and the walk would never end.
             yield from _walk(folder / name, f"{prefix}{name}/", (*ancestors, real))
 
 

@@ -1,9 +1,7 @@
 """The checks that decode every photo."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +13,7 @@ from monai_psscreen.data.labels.collection import Collection
 from monai_psscreen.data.labels.confounding import Look, confounded_labels, look_of
 from monai_psscreen.data.labels.duplicates import Signature, copies, signature_of
 from monai_psscreen.data.labels.records import Problem, Record
+from monai_psscreen.data.labels.sides import side_of_name
 from monai_psscreen.data.labels.splits import linked_groups
 from monai_psscreen.errors import first_few
 from monai_psscreen.transforms.preparation import Region, prepare_photo
@@ -22,7 +21,6 @@ from monai_psscreen.transforms.readers.reading import PhotoError, noted_doubts, 
 from monai_psscreen.utils.threads import map_in_threads
 
 _DARK = 20
-_EYE_IN_NAME = re.compile(r"(?<![a-z])(?:(left|l|os)|right|r|od)(?![a-z])")
 
 
 class Inspection(NamedTuple):
@@ -32,7 +30,7 @@ class Inspection(NamedTuple):
     to_exclude: list[Record]
 
 
-class _Seen(NamedTuple):
+class _Summary(NamedTuple):
     signature: Signature
     look: Look
     is_dark: bool
@@ -43,8 +41,10 @@ def inspect_photos(collection: Collection) -> Inspection:
     files = [record for record in {(r.dataset, r.name): r for r in collection.records}.values() if record.fingerprint]
     problems, to_exclude = [], [record for record in collection.records if not record.fingerprint]
     readable: list[Record] = []
-    seen: list[_Seen] = []
-    results = tqdm(map_in_threads(_see, files), "Reading photos", len(files), leave=False, unit="photo", disable=None)
+    summaries: list[_Summary] = []
+    results = tqdm(
+        map_in_threads(_inspect, files), "Reading photos", len(files), leave=False, unit="photo", disable=None
+    )
     for record, result in zip(files, results, strict=True):
         if isinstance(result, str):
             message = f"{record.dataset}: {record.path}: {result}. Replace it, or name it under exclude:."
@@ -52,19 +52,19 @@ def inspect_photos(collection: Collection) -> Inspection:
             to_exclude.append(record)
         else:
             readable.append(record)
-            seen.append(result)
+            summaries.append(result)
 
     problems += mask_problems(readable)
     problems += filter(None, map_in_threads(_box_problem, [r for r in readable if isinstance(r.box, Region)]))
-    problems += confounded_labels(readable, [each.look for each in seen], is_sorted_by=collection.is_sorted_by)
-    problems += _doubtful_photos(readable, seen)
-    for group in _duplicates(readable, seen):
+    problems += confounded_labels(readable, [each.look for each in summaries], is_sorted_by=collection.is_sorted_by)
+    problems += _doubtful_photos(readable, summaries)
+    for group in _duplicates(readable, summaries):
         problems.append(_duplicate(group))
         to_exclude += _spare_copies(group)
     return Inspection(problems, to_exclude)
 
 
-def _see(record: Record) -> _Seen | str:
+def _inspect(record: Record) -> _Summary | str:
     try:
         with noted_doubts() as doubts:
             pixels, size, _ = read_reduced(record.path, min_side=256)
@@ -73,7 +73,7 @@ def _see(record: Record) -> _Seen | str:
     height, width = pixels.shape[:2]
     middle = pixels[height // 4 : height - height // 4 : 4, width // 4 : width - width // 4 : 4]
     is_dark = bool(np.percentile(middle.max(2), 90) < _DARK)
-    return _Seen(signature_of(pixels), look_of(pixels, size), is_dark, "".join(doubts))
+    return _Summary(signature_of(pixels), look_of(pixels, size), is_dark, "".join(doubts))
 
 
 def _box_problem(record: Record) -> Problem | None:
@@ -84,9 +84,9 @@ def _box_problem(record: Record) -> Problem | None:
     return None
 
 
-def _doubtful_photos(records: Sequence[Record], seen: Sequence[_Seen]) -> Iterator[Problem]:
+def _doubtful_photos(records: Sequence[Record], summaries: Sequence[_Summary]) -> Iterator[Problem]:
     groups = defaultdict(list)
-    for record, each in zip(records, seen, strict=True):
+    for record, each in zip(records, summaries, strict=True):
         if each.is_dark or each.doubt:
             kind, reason = ("dark_image", "nearly black") if each.is_dark else ("doubtful_image", each.doubt)
             groups[record.dataset, kind, reason].append(record.name)
@@ -95,13 +95,14 @@ def _doubtful_photos(records: Sequence[Record], seen: Sequence[_Seen]) -> Iterat
         yield Problem(kind=kind, message=message, images=tuple(names), is_error=False)
 
 
-def _duplicates(records: Sequence[Record], seen: Sequence[_Seen]) -> list[list[Record]]:
+def _duplicates(records: Sequence[Record], summaries: Sequence[_Summary]) -> list[list[Record]]:
     """Nearly black photos all look alike, so they are copies only if their files are identical."""
-    distinct = list({record.fingerprint: at for at, record in enumerate(records) if not seen[at].is_dark}.values())
-    families = copies([seen[at].signature for at in distinct])
-    links: list[tuple[int, str | int]] = [(at, record.fingerprint) for at, record in enumerate(records)]
+    by_content = {record.fingerprint: index for index, record in enumerate(records) if not summaries[index].is_dark}
+    distinct = list(by_content.values())
+    families = copies([summaries[index].signature for index in distinct])
+    links: list[tuple[int, str | int]] = [(index, record.fingerprint) for index, record in enumerate(records)]
     links += [(distinct[member], number) for number, family in enumerate(families) for member in family]
-    return [[records[at] for at in group] for group in linked_groups(len(records), links) if len(group) > 1]
+    return [[records[index] for index in group] for group in linked_groups(len(records), links) if len(group) > 1]
 
 
 def _duplicate(group: list[Record]) -> Problem:
@@ -111,22 +112,19 @@ def _duplicate(group: list[Record]) -> Problem:
     eyes: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for record in group:
         if record.patient:
-            eyes[record.dataset][record.patient].update(filter(None, [_eye(record)]))
+            eyes[record.dataset][record.patient].add(record.eye or side_of_name(record.name, patient=record.patient))
     for patients in eyes.values():
         if len(patients) > 1:
             message += f" They are under {len(patients)} patients: {first_few(list(patients))}."
-        if both := [patient for patient, own in patients.items() if len(own) > 1]:
+        both = [patient for patient, sides in patients.items() if len(sides - {""}) > 1]
+        if both:
             message += f" They stand for both eyes of {first_few(both)}."
     if len({record.split for record in group}) > 1:
         message += " They are in different splits."
-    if tasks := disagreements(group):
+    tasks = disagreements(group)
+    if tasks:
         message += f" Their labels disagree on {first_few(tasks)}."
     return Problem(kind="duplicate", message=message, images=tuple(record.name for record in group), is_error=False)
-
-
-def _eye(record: Record) -> str:
-    named = _EYE_IN_NAME.search(PurePosixPath(record.name).stem.lower())
-    return record.eye or (("left" if named[1] else "right") if named else "")
 
 
 def _spare_copies(group: list[Record]) -> list[Record]:

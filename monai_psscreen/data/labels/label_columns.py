@@ -15,7 +15,7 @@ from monai_psscreen.utils.text import fold_value
 
 
 class LabelColumns:
-    """Faults go to ``findings``."""
+    """Gives each record its labels. Faults go to ``findings``."""
 
     def __init__(self, spec: DatasetSpec, tasks: Tasks, findings: Findings, corrections: Corrections) -> None:
         self._spec = spec
@@ -24,15 +24,16 @@ class LabelColumns:
         self._corrections = corrections
         self._readers = {name: label.reader(tasks[name]) for name, label in spec.labels.items()}
         self._read_cell = {name: cache(reader) for name, reader in self._readers.items()}
-        self._seen: dict[str, Counter[str]] = defaultdict(Counter)
+        self._cell_counts: dict[str, Counter[str]] = defaultdict(Counter)
 
     def attach(self, record: Record, cells: Mapping[str, str], eye: int, where: str) -> None:
         corrections = self._corrections.labels(record.path, self._readers)
         given: dict[str, Label | None] = {}
         for task, label_spec in self._spec.labels.items():
-            if (column := label_spec.column[eye]) not in cells:  # a photo that has no row
+            column = label_spec.column[eye]
+            if column not in cells:  # Only the corrections name this photo.
                 continue
-            self._seen[task][cells[column]] += 1
+            self._cell_counts[task][cells[column]] += 1
             try:
                 given[task] = self._read_cell[task](cells[column])
             except ValueError as error:
@@ -42,18 +43,20 @@ class LabelColumns:
         changed = [task for task, label in corrections.items() if label != given.get(task)]
         self._findings.corrected.update((record.path, task) for task in changed)
         record.labels = {task: label for task, label in (given | corrections).items() if label}
-        for task, label in record.labels.items() if record.labels.get(NORMAL) == (1,) else ():
+        if record.labels.get(NORMAL) != (1,):
+            return
+        for task, label in record.labels.items():
             if self._tasks[task].absent_when_normal and 0 not in label:
                 after = ", after corrections" if corrections.keys() & {NORMAL, task} else ""
                 message = f"photos are labelled normal and also {task}{after}. Correct one of the labels"
                 self._findings.add("contradiction", message, f"{where}: {record.name}", record.name)
 
     def review(self, file: str) -> None:
-        """Faults that show only in a whole column."""
+        """Report the faults that show only in a whole column."""
         columns = {task: "/".join(dict.fromkeys(label.column)) for task, label in self._spec.labels.items()}
         for task, reader in self._readers.items():
             column = f"{file}, column {columns[task]}"
-            values = {fold_value(cell) for cell in self._seen[task]}
+            values = {fold_value(cell) for cell in self._cell_counts[task]}
             plain = values - {""} - set(reader.values)
             declared = {grade for cell in values for grade in reader.values.get(cell) or ()}
             if reader.task.graded and not reader.terms and "1" in plain and plain <= {"0", "1"} and declared <= {0, 1}:
@@ -64,16 +67,18 @@ class LabelColumns:
                     f"values: {{1: {grades}}}; if it means grade 1, say values: {{1: 1}}",
                 )
             if "" in values and "" not in reader.values and file.lower().endswith(WORKBOOK_SUFFIXES):
-                message = f"{column}: {self._seen[task]['']} cell(s) are empty, an error or an uncomputed formula"
+                message = (
+                    f"{column}: {self._cell_counts[task]['']} cell(s) are empty, an error or an uncomputed formula"
+                )
                 self._findings.add("blank_cells", f"{message}, and count as unknown", is_error=False)
             if reader.terms:
                 siblings = [other for name, other in self._readers.items() if columns[name] == columns[task]]
                 known = {term for other in siblings for term in (*other.terms, *other.values)}
                 terms: Counter[str] = Counter()
-                for cell, count in self._seen[task].items():
+                for cell, count in self._cell_counts[task].items():
                     terms.update(dict.fromkeys(split_terms(cell), count))
-                if others := [f"{term!r} ({count})" for term, count in terms.most_common() if term not in known]:
+                others = [f"{term!r} ({count})" for term, count in terms.most_common() if term not in known]
+                if others:
                     message = f"{column}: no task declares {first_few(others, most=40)}. They count as negative"
-                    self._findings.add(
-                        "unmatched_term", f"{message}; add any that should not to terms:", is_error=False
-                    )
+                    remedy = "add any that should not to terms:"
+                    self._findings.add("unmatched_term", f"{message}; {remedy}", is_error=False)

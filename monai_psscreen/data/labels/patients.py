@@ -47,7 +47,7 @@ def patients_from_names(names: Sequence[str], pattern: re.Pattern[str]) -> dict[
         raise InputError(
             rf"patient_from_name: put brackets around the patient's id, as in '(\d+)_'; got {pattern.pattern}"
         )
-    names = list(filter(may_be_photo, names))  # a file that cannot be read may be an eye, and so calls for a retake
+    names = list(filter(may_be_photo, names))  # An unreadable file may be an eye, and so calls for a retake.
     search = NamePattern(pattern, "patient_from_name").search
     filings = {}
     for name in names:
@@ -85,21 +85,22 @@ def patients_from_table(
     table.refuse_joined_rows()
     filings: dict[str, Filing] = {}
     for number, cells in table.rows:
-        where, own = f"{path}, row {number}", cells[patient]
+        where, patient_id = f"{path}, row {number}", cells[patient]
         names = {column: _named_file(index, cells[column], where) for column in images if cells[column]}
-        if not names and is_no_answer(own):
+        if not names and is_no_answer(patient_id):
             continue
-        if not own:
+        if not patient_id:
             raise InputError(f"{where}: {patient} is empty. Fill it, or remove the row.")
-        if reason := why_no_id(own):
-            raise InputError(f"{where}: {patient} is {own!r}, but {reason}.")
-        row = _filing(own, {detail: cells.get(column, "") for detail, column in columns.items()}, where, columns)
-        eyes = _eyes_of_columns(images, names, own)
+        reason = why_no_id(patient_id)
+        if reason:
+            raise InputError(f"{where}: {patient} is {patient_id!r}, but {reason}.")
+        row = _filing(patient_id, {detail: cells.get(column, "") for detail, column in columns.items()}, where, columns)
+        eyes = _eyes_of_columns(images, names, patient_id)
         if not names:
             filings[f"the photo of {path.name}, row {number}"] = row
-        for place, (column, name) in enumerate(names.items()):
+        for position, (column, name) in enumerate(names.items()):
             filing = replace(row, eye=row.eye or eyes.get(column, ""))
-            if name in list(names.values())[:place]:
+            if name in list(names.values())[:position]:
                 filings[f"the other eye of {path.name}, row {number}"] = filing
             else:
                 filings[name] = _agreed(filings.get(name, filing), filing, f"{where}: {name!r}")

@@ -12,8 +12,6 @@ from monai_psscreen.tasks import Label
 from monai_psscreen.transforms.masks import read_mask
 from monai_psscreen.transforms.preparation import BoxChoice
 
-__all__ = ["Problem", "Record"]
-
 
 @dataclass(slots=True)
 class MaskFile:

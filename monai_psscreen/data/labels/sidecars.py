@@ -38,15 +38,18 @@ class Sidecars:
     def find(self, photo: str) -> Path | None:
         """Raises InputError where the match would be a guess."""
         stem = self._upwards(photo)[0]
-        rivals = self._photos[stem]
-        files = self._closest(photo, [file for file in self._files[stem] if photo in self._closest(file, rivals)])
+        namesakes = self._photos[stem]
+        files = self._closest(photo, [file for file in self._files[stem] if photo in self._closest(file, namesakes)])
         if len(files) > 1:
             raise InputError(f"{photo} matches {first_few(files)} in {self.folder}. Keep one")
-        if files and len(owners := self._closest(files[0], rivals)) > 1:
+        if not files:
+            return None
+        owners = self._closest(files[0], namesakes)
+        if len(owners) > 1:
             raise InputError(
                 f"{self.folder / files[0]} may belong to {first_few(owners)}. Put it in a subfolder like its photo's"
             )
-        return self.folder / files[0] if files else None
+        return self.folder / files[0]
 
     def strays(self) -> list[str]:
         """The files whose stem no photo has."""
@@ -129,7 +132,8 @@ def boxes_from_folder(photos: Sequence[str], folder: Path, wanted: int | None) -
     if strays == files.names:
         raise InputError(f"boxes: no text file in {folder} has the stem of a photo.")
     _warn_of_unused(folder, strays)
-    return {name: read_yolo(path, wanted) for name in photos if (path := files.find(name))}
+    paths = {name: files.find(name) for name in photos}
+    return {name: read_yolo(path, wanted) for name, path in paths.items() if path}
 
 
 def boxes_from_table(

@@ -50,7 +50,8 @@ class SourceReader:
         self.name_pattern = NamePattern(spec.from_name, "from_name") if spec.from_name else None
         self.fixed_split = read_split(spec.split or "")
         self.excluded_values: dict[str, set[str]] = defaultdict(set)
-        for column, values in (item for entry in spec.exclude if isinstance(entry, dict) for item in entry.items()):
+        by_column = [pair for entry in spec.exclude if isinstance(entry, dict) for pair in entry.items()]
+        for column, values in by_column:
             self.excluded_values[column].update(map(fold_value, values))
         self.excluded_names = {cell: self.index.find(cell) for cell in spec.exclude if isinstance(cell, str)}
         self.unused_excludes = {cell for cell, found in self.excluded_names.items() if not found}
@@ -66,22 +67,21 @@ class SourceReader:
         self.name_columns = {column: groups[fold(column)] for column in used if fold(column) in groups}
         used = [column for column in used if column not in self.name_columns]
         self.file_columns = [column for column in used if fold(column) in _FILE_COLUMNS]
-        self.tabled = tabled = [column for column in used if column not in self.file_columns]
+        self.table_columns = [column for column in used if column not in self.file_columns]
         self.table = source.table
         if self.table is None and spec.table:
             self.table = read_table(
                 spec.table,
-                spec.image + tabled,
+                spec.image + self.table_columns,
                 optional=[*self.file_columns, *self.name_columns],
                 sheet=spec.sheet,
                 encoding=spec.encoding,
             )
-        elif tabled and (
-            self.table is None or any(column not in row.cells for row in self.table.rows[:1] for column in tabled)
-        ):
+        first_rows = self.table.rows[:1] if self.table else [Row(0, {})]
+        if any(column not in row.cells for row in first_rows for column in self.table_columns):
             raise InputError(
-                f"nothing supplies the column(s) {first_few(tabled)}. Give a table:, or a named group in from_name:, "
-                "or use folder."
+                f"nothing supplies the column(s) {first_few(self.table_columns)}. "
+                "Give a table:, or a named group in from_name:, or use folder."
             )
         if not self.index.names:
             others = f", only {first_few(self.index.others)}. {_CONVERT}" if self.index.others else ""
@@ -106,26 +106,28 @@ class SourceReader:
                 named = self._add_path_columns(cells, found[0], where)
                 if named and self._kept(cells):
                     records.append(self._record(found[0], cells, eye, where))
-        for name in sorted(self.corrected & unlisted - excluded) if not self.spec.layout else ():
-            unlisted.remove(name)
-            records += self._without_row(name)
+        if not self.spec.layout:
+            for name in sorted(self.corrected & unlisted - excluded):
+                unlisted.remove(name)
+                records += self._without_row(name)
         for entry in sorted(self.unused_excludes):
             self.findings.add("unused_exclude", "exclude: matches nothing", entry, is_error=False)
         self.annotations.review(records)
         self.label_columns.review(self.table.path.name if self.table else self.folder.name)
-        self._review_files(unlisted)
+        if self.table:
+            self._review_table(self.table, unlisted)
+        else:
+            self._review_folder()
         return records
 
     def _without_row(self, name: str) -> list[Record]:
         """A photo that only the corrections name. It cannot do without a patient or a split that the table gives."""
         spec = self.spec
-        if len(spec.image) > 1 or spec.patient in self.tabled or spec.split in self.tabled:
+        if len(spec.image) > 1 or spec.patient in self.table_columns or spec.split in self.table_columns:
             message = "corrections: photos have no row in the table to give their patient or split. Add one"
             self.findings.add("bad_correction", message, name, name)
             return []
-        cells = dict.fromkeys(
-            [column for column in spec.subgroups + self.annotations.columns if column in self.tabled], ""
-        )
+        cells = {column: "" for column in spec.subgroups + self.annotations.columns if column in self.table_columns}
         return [self._record(name, cells, 0, name)] if self._add_path_columns(cells, name, name) else []
 
     def _entries(self) -> Iterator[tuple[Row, int, str, str]]:
@@ -156,20 +158,22 @@ class SourceReader:
         if len(found) > 1:
             message = "a name matches several files. Write its folder and extension, or ./ for the top folder"
             self.findings.add("ambiguous_image", message, f"{where}: {cell!r} matches {first_few(found)}", cell)
-        elif not found and (others := self.index.unsupported(cell)):
-            skip = self.spec.missing_images == "skip"
+        if found:
+            return len(found) == 1
+        skip = self.spec.missing_images == "skip"
+        unsupported = self.index.unsupported(cell)
+        if skip:
+            self.findings.left_out["unsupported format" if unsupported else "missing photo"] += 1
+        if unsupported:
             message = f"files are there, but {'left out' if skip else 'not readable'}. {_CONVERT}"
-            self.findings.add("unreadable_image", message, f"{where}: {others[0]}", cell, is_error=not skip)
-            self.findings.left_out.update(["unsupported format"] if skip else [])
-        elif not found and self.spec.missing_images == "skip":
-            self.findings.left_out["missing photo"] += 1
-        elif not found:
+            self.findings.add("unreadable_image", message, f"{where}: {unsupported[0]}", cell, is_error=not skip)
+        elif not skip:
             similar = self.index.resembling(cell)
             remedy = "" if similar else ", or, if the photos are really gone, set missing_images: skip"
             message = f"photos are missing from {self.folder}. Correct the names{remedy}"
             hint = f" (is it {similar[0]}?)" if similar else ""
             self.findings.add("missing_image", message, f"{where}: {cell!r}{hint}", cell)
-        return len(found) == 1
+        return False
 
     def _add_path_columns(self, cells: dict[str, str], name: str, where: str) -> bool:
         for column in self.file_columns:
@@ -192,7 +196,7 @@ class SourceReader:
     def _file_cell(self, column: str, name: str) -> str:
         if column == FOLDER:
             return PurePosixPath(name).parent.name or self.folder.resolve().name
-        ids = self.dicom_ids.get(name, DicomIds("", ""))
+        ids = self.dicom_ids.get(name, DicomIds())
         if column == LATERALITY and not self.dicom_ids:
             raise InputError(f"nothing supplies the column {column}: the table lacks it, and no photo is DICOM.")
         return ids.patient if column == DICOM else ids.eye
@@ -209,13 +213,14 @@ class SourceReader:
         self.label_columns.attach(record, cells, eye, where)
         if spec.patient:
             record.patient = fold_identifier(cells[spec.patient]) or None
+            reason = why_no_id(cells[spec.patient])
             if record.patient is None and fold(spec.patient) == DICOM:
                 message = "photos have no usable DICOM PatientID. Give their patients in a table, or exclude: them"
                 self.findings.add("missing_patient", message, where, name)
             elif record.patient is None:
                 message = f"the patient column {spec.patient} is empty. Fill it"
                 self.findings.add("missing_patient", message, where, name)
-            elif reason := why_no_id(cells[spec.patient]):
+            elif reason:
                 message = f"all photos of {cells[spec.patient]!r} count as one patient's, but {reason}"
                 self.findings.add("doubtful_patient", message, where, name, is_error=False)
         elif len(spec.image) > 1:
@@ -232,18 +237,18 @@ class SourceReader:
         self.annotations.attach(record, cells, where)
         return record
 
-    def _review_files(self, unlisted: set[str]) -> None:
-        if self.table is None:
-            if self.index.others:
-                self.findings.left_out["file that is not a photo"] += len(self.index.others)
-            for name in filter(may_be_photo, self.index.others) if not self.spec.layout else ():
+    def _review_folder(self) -> None:
+        """Without a table, every file that is not read is reported, since it may be a photo."""
+        for name in self.index.others:
+            self.findings.left_out["file that is not a photo"] += 1
+            if may_be_photo(name) and not self.spec.layout:
                 self.findings.add("unreadable_image", f"files are left out. {_CONVERT}", name, name, is_error=False)
-            return
-        for number in self.table.rows_hiding(lambda field: not unlisted.isdisjoint(self.index.find(field))):
+
+    def _review_table(self, table: Table, unlisted: set[str]) -> None:
+        for number in table.rows_hiding(lambda field: not unlisted.isdisjoint(self.index.find(field))):
             message = "a stray quote has swallowed the rows after it. Remove the quote"
-            self.findings.add("unreadable_dataset", message, f"{self.table.path.name}, row {number}")
-        for name in sorted(unlisted) if not self.spec.layout else ():
-            message = (
-                f"{len(unlisted)} photo(s) in {self.folder} have no row in {self.table.path.name}, and are not used"
-            )
-            self.findings.add("unlisted_image", message, name, name, is_error=False)
+            self.findings.add("unreadable_dataset", message, f"{table.path.name}, row {number}")
+        if not self.spec.layout:
+            message = f"{len(unlisted)} photo(s) in {self.folder} have no row in {table.path.name}, and are not used"
+            for name in sorted(unlisted):
+                self.findings.add("unlisted_image", message, name, name, is_error=False)

@@ -1,4 +1,4 @@
-"""The default split: by patient, stable as data grows, and without parting copies of a photo."""
+"""The default split: by patient, stable as data grows, and with all copies of a photo in one split."""
 
 import hashlib
 from collections import defaultdict
@@ -16,7 +16,9 @@ from monai_psscreen.utils.text import fold
 def hashed_split(key: str) -> str:
     """70% train, 15% valid, 15% test. Changing this would move the photos of every stored datasets file."""
     position = _position(key)
-    return "train" if position < 0.7 else "valid" if position < 0.85 else "test"
+    if position < 0.7:
+        return "train"
+    return "valid" if position < 0.85 else "test"
 
 
 def linked_groups(count: int, links: Iterable[tuple[int, Hashable]]) -> list[list[int]]:
@@ -31,7 +33,7 @@ def linked_groups(count: int, links: Iterable[tuple[int, Hashable]]) -> list[lis
 def assign_splits(records: Sequence[Record], shares: Sequence[float] | None = None) -> None:
     """Give a split to each record that has none. For ``shares``, see ``read_datasets``."""
     links = [(index, key) for index, record in enumerate(records) for key in (record.unit, record.fingerprint) if key]
-    free: dict[str, list[list[Record]]] = defaultdict(list)
+    unassigned: dict[str, list[list[Record]]] = defaultdict(list)
     for group in linked_groups(len(records), links):
         members = [records[index] for index in group]
         given = next((record.split for record in members if record.split), None)
@@ -39,8 +41,8 @@ def assign_splits(records: Sequence[Record], shares: Sequence[float] | None = No
         for record in members:
             record.split = record.split or split
         if shares and (given is None if len(shares) == 3 else all(record.split != "test" for record in members)):
-            free[members[0].dataset].append(members)
-    for groups in free.values():
+            unassigned[members[0].dataset].append(members)
+    for groups in unassigned.values():
         _divide(groups, shares or ())
 
 

@@ -15,7 +15,7 @@ from monai_psscreen.utils.text import fold
 
 MAX_TABLE_BYTES = 500 * 2**20
 MAX_SHEET_CELLS = 20_000_000
-# The address of an xlsx cell with content. One that is only formatted closes its own tag, and takes no room.
+# This finds the address of an xlsx cell with content. One that is only formatted closes its own tag, and takes no room.
 _FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\s[^<>]*?\br=["']([A-Z]{1,3})(\d{1,9})["'][^<>]*+(?<!/)>(?!</)""")
 
 Grid = list[tuple[int, list[str]]]
@@ -54,10 +54,11 @@ def _xlsx_extent(archive: zipfile.ZipFile, name: str) -> tuple[int, int]:
     relations = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
     files = {PurePosixPath(each.attrib["Target"]).name.lower() for each in relations if each.get("Id") in links}
     last_row, last_letters = 0, (0, b"")
-    for part in (part for part in archive.namelist() if PurePosixPath(part).name.lower() in files):
+    parts = [part for part in archive.namelist() if PurePosixPath(part).name.lower() in files]
+    for part in parts:
         for cell in _FILLED_CELL.finditer(archive.read(part)):
             last_row, last_letters = max(last_row, int(cell[2])), max(last_letters, (len(cell[1]), cell[1]))
-    return last_row, sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(last_letters[1][::-1]))
+    return last_row, sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(last_letters[1][::-1]))
 
 
 def _check_extent(path: Path, sheet: str, rows: int, columns: int) -> None:
@@ -72,15 +73,16 @@ def _grid(path: Path, sheet: CalamineSheet) -> Grid:
     last_row, last_column = sheet.end or (0, 0)
     _check_extent(path, sheet.name, last_row + 1, last_column + 1)
     blank = [""] * (last_column + 1)
-    rows = {
-        at: list(map(_cell_text, row)) for at, row in enumerate(sheet.to_python(skip_empty_area=False)) if row != blank
-    }
+    stored = sheet.to_python(skip_empty_area=False)
+    rows = {index: list(map(_cell_text, row)) for index, row in enumerate(stored) if row != blank}
     # A merged cell shows its value across the whole range, but stores it in the first cell only.
     for (top, left), (bottom, right) in sheet.merged_cell_ranges or []:
-        for at in range(top, min(bottom, last_row) + 1) if top in rows else ():
+        if top not in rows:
+            continue
+        for index in range(top, min(bottom, last_row) + 1):
             for column in range(left, min(right, last_column) + 1):
-                rows.setdefault(at, blank.copy())[column] = rows[top][left]
-    return [(at + 1, cells) for at, cells in sorted(rows.items()) if any(cells)]
+                rows.setdefault(index, blank.copy())[column] = rows[top][left]
+    return [(index + 1, cells) for index, cells in sorted(rows.items()) if any(cells)]
 
 
 def _cell_text(cell: object) -> str:

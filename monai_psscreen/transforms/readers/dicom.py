@@ -9,7 +9,6 @@ import numpy as np
 from PIL import Image
 
 from monai_psscreen.transforms.readers.decoded import Decoded, PhotoError, check_size
-from monai_psscreen.transforms.readers.pictures import PIXEL_LIMIT
 from monai_psscreen.utils.inputs import open_file
 
 DICOM_SUFFIXES = (".dcm", ".dicom")
@@ -18,7 +17,7 @@ _COLOUR = ("RGB", "YBR_FULL", "YBR_FULL_422", "YBR_ICT", "YBR_RCT")
 
 
 def is_dicom(path: Path) -> bool:
-    """By the mark after the preamble or, for a file without one, by the group of its first tag."""
+    """Look for the DICM prefix after the preamble or, in a file without one, at the group of the first tag."""
     with open_file(path) as file:
         start = file.read(132)
     return start[128:] == b"DICM" or (len(start) == 132 and start[:2] in (b"\x02\0", b"\x08\0") and not start[3])
@@ -58,10 +57,9 @@ def read_dicom(path: Path) -> Decoded:
     dataset = pydicom.dcmread(path, force=True)
     if "PixelData" not in dataset:
         raise PhotoError("this DICOM file ends before its pixel data")
-    with PIXEL_LIMIT:
-        stream = _settle(dataset)
-        # Both give RGB, even where the tag says YBR.
-        values = np.asarray(stream) if stream else pydicom.pixels.pixel_array(dataset)
+    stream = _reconcile_tags(dataset)
+    # Both decoders give RGB, even where the tag says YBR.
+    values = np.asarray(stream) if stream else pydicom.pixels.pixel_array(dataset)
     _require_one_frame(values.size // (dataset.Rows * dataset.Columns * dataset.SamplesPerPixel))
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         return Decoded(pydicom.pixels.apply_color_lut(values, dataset))
@@ -78,7 +76,7 @@ def _require_one_frame(frames: int) -> None:
         raise PhotoError(f"this DICOM file holds {frames} frames; export one photo per file")
 
 
-def _settle(dataset: Any) -> Image.Image | None:
+def _reconcile_tags(dataset: Any) -> Image.Image | None:
     """Bring the tags in memory into line with the pixel data. Returns its JPEG stream if Pillow must decode that."""
     from pydicom import uid
 
@@ -89,12 +87,12 @@ def _settle(dataset: Any) -> Image.Image | None:
         dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
     syntax, stream = dataset.file_meta.TransferSyntaxUID, None
     if dataset.get("PlanarConfiguration") is None or (syntax.is_compressed and syntax != uid.RLELossless):
-        dataset.PlanarConfiguration = 0  # a JPEG stream has its own layout
+        dataset.PlanarConfiguration = 0  # A JPEG stream has its own layout.
     if syntax in (uid.JPEGBaseline8Bit, uid.JPEG2000, uid.JPEG2000Lossless):
-        stream = _follow_stream(dataset)
+        stream = _reconcile_with_stream(dataset)
     elif not syntax.is_compressed and dataset.PhotometricInterpretation in _COLOUR:
         plane = dataset.Rows * dataset.Columns * dataset.BitsAllocated // 8
-        if len(dataset.PixelData) - 3 * plane in (0, 1):  # an odd length is padded
+        if len(dataset.PixelData) - 3 * plane in (0, 1):  # DICOM pads an odd length.
             dataset.SamplesPerPixel = 3
     colours, samples = dataset.PhotometricInterpretation, dataset.SamplesPerPixel
     if colours not in (*_GREY, *_COLOUR):
@@ -107,7 +105,7 @@ def _settle(dataset: Any) -> Image.Image | None:
     return stream
 
 
-def _follow_stream(dataset: Any) -> Image.Image | None:
+def _reconcile_with_stream(dataset: Any) -> Image.Image | None:
     from pydicom.encaps import generate_frames
 
     frame = next(generate_frames(dataset.PixelData, number_of_frames=1))
@@ -123,7 +121,7 @@ def _follow_stream(dataset: Any) -> Image.Image | None:
         return None
     subsampled = len({(across, down) for _, across, down, _ in stream.layer}) > 1
     marked = "jfif" in stream.info or stream.info.get("adobe_transform") == 1
-    if marked or subsampled:  # both mean YCbCr
+    if marked or subsampled:  # Only YCbCr streams are marked or subsampled.
         dataset.PhotometricInterpretation = "YBR_FULL_422"
     # With Adobe's marker pydicom would convert the colours twice, and on components named R, G and B it fails.
     named_rgb = bytes(component for component, *_ in stream.layer) == b"RGB"

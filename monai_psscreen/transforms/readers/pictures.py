@@ -1,6 +1,5 @@
 """The formats that Pillow opens."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -9,7 +8,7 @@ from typing import Any
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageSequence, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageSequence
 
 from monai_psscreen.transforms.readers.decoded import MAX_PIXELS, Decoded, PhotoError, check_size
 from monai_psscreen.utils.inputs import open_file
@@ -17,7 +16,7 @@ from monai_psscreen.utils.inputs import open_file
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "PPM", "WEBP", "GIF", "JPEG2000")
 _MAX_PAGES = 20
 _THUMBNAIL_SIDE = 100
-_TURNS = {
+_EXIF_TRANSPOSES = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -27,58 +26,21 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 
-
-class _PixelLimit:
-    """Pillow's guard would refuse photos below our limit. It is global, so it is raised only while any thread reads."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._readers = 0
-        self._before: int | None = None
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._readers:
-                self._before = Image.MAX_IMAGE_PIXELS
-                Image.MAX_IMAGE_PIXELS = self._before and max(self._before, MAX_PIXELS)
-            self._readers += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._readers -= 1
-            if not self._readers:
-                Image.MAX_IMAGE_PIXELS = self._before
-
-
-PIXEL_LIMIT = _PixelLimit()
+# Pillow refuses a picture at twice this number, and its default would refuse photos that are within our limit.
+if Image.MAX_IMAGE_PIXELS:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2)
 
 
 @contextmanager
 def open_picture(path: Path) -> Iterator[Image.Image]:
     """The file's one picture, not yet decoded."""
-    # From a file object, because Pillow's memory map of a path garbles rotated uncompressed TIFFs.
-    with _damage_explained(), PIXEL_LIMIT, open_file(path) as file, Image.open(file, formats=_FORMATS) as image:
+    # Pillow gets a file object, because its memory map of a path garbles rotated uncompressed TIFFs.
+    with open_file(path) as file, Image.open(file, formats=_FORMATS) as image:
         check_size(image.height, image.width)
         # A JPEG's further pictures are previews.
         if getattr(image, "is_animated", False) and image.format != "MPO":
             image.seek(_only_page(image))
         yield image
-
-
-@contextmanager
-def _damage_explained() -> Iterator[None]:
-    """Pillow has several wordings for these two faults, and no type of error for either."""
-    try:
-        yield
-    except OSError as error:
-        # These may quote the file's name, which can hold any word.
-        if error.errno is not None or isinstance(error, UnidentifiedImageError):
-            raise
-        if "truncated" in str(error).lower():
-            raise PhotoError("cannot be read: the file is truncated, so copy or export it again") from error
-        if "data stream" in str(error):
-            raise PhotoError("cannot be read: the file is damaged, so copy or export it again") from error
-        raise
 
 
 def _only_page(image: Any) -> int:
@@ -96,13 +58,13 @@ def _only_page(image: Any) -> int:
 
 
 def _is_copy(image: Any, page: int, main: int) -> bool:
-    def small(page: int) -> np.ndarray:
+    def thumbnail(page: int) -> np.ndarray:
         image.seek(page)
         return np.asarray(image.convert("RGB").resize((32, 32), Image.Resampling.BOX), np.float32)
 
     image.seek(page)
-    declared = image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & 1
-    return declared or max(image.size) <= _THUMBNAIL_SIDE or np.abs(small(page) - small(main)).mean() < 2
+    is_marked = image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & 1
+    return is_marked or max(image.size) <= _THUMBNAIL_SIDE or np.abs(thumbnail(page) - thumbnail(main)).mean() < 2
 
 
 def read_picture(path: Path, min_side: float | None) -> Decoded:
@@ -128,15 +90,15 @@ def pillow_values(image: Image.Image) -> np.ndarray:
 
 def upright(image: Image.Image) -> Image.Image:
     """Unlike ``ImageOps.exif_transpose``, this does not write the tags back, which fails if any has an odd type."""
-    image.load()  # which turns a TIFF, and removes its tag
-    turn = _TURNS.get(_orientation(image))
-    return image if turn is None else image.transpose(turn)
+    image.load()  # Loading rotates a TIFF and removes its tag, so it must come first.
+    transpose = _EXIF_TRANSPOSES.get(_orientation(image))
+    return image if transpose is None else image.transpose(transpose)
 
 
 def _orientation(image: Image.Image) -> int:
     try:
         return image.getexif().get(ExifTags.Base.Orientation, 1)
-    except SyntaxError:  # damaged EXIF; viewers show such a photo as it is stored
+    except SyntaxError:  # The EXIF data is damaged, and viewers show such a photo as it is stored.
         return 1
 
 
@@ -154,7 +116,7 @@ def _is_deep_colour(image: Any) -> bool:
 def _read_deep_colour(path: Path, image: Any) -> np.ndarray:
     page = image.tell()
     if image.format == "TIFF" and image.tag_v2.get(ExifTags.Base.PlanarConfiguration) == 2:
-        import tifffile  # OpenCV would take the planes for interleaved values
+        import tifffile  # OpenCV would take the planes for interleaved values.
 
         planes = list(tifffile.imread(path, key=page))
     else:
@@ -162,9 +124,9 @@ def _read_deep_colour(path: Path, image: Any) -> np.ndarray:
         if not read:
             raise PhotoError("cannot be read: the 16-bit data is damaged")
         planes = [pages[0][..., channel] for channel in [2, 1, 0, 3][: pages[0].shape[2]]]
-        if image.format == "TIFF":  # OpenCV has turned it upright already
+        if image.format == "TIFF":  # OpenCV has turned it upright already.
             return np.dstack(planes)
-    turn = _TURNS.get(_orientation(image))
-    return np.dstack(
-        [plane if turn is None else np.asarray(Image.fromarray(plane).transpose(turn)) for plane in planes]
-    )
+    transpose = _EXIF_TRANSPOSES.get(_orientation(image))
+    if transpose is not None:
+        planes = [np.asarray(Image.fromarray(plane).transpose(transpose)) for plane in planes]
+    return np.dstack(planes)

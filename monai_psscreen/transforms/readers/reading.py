@@ -47,15 +47,16 @@ def read_reduced(source: PhotoSource, *, min_side: float | None = None) -> tuple
     Returns:
         The pixels, the upright original's height and width, and the factor by which it was reduced.
     """
-    with explained():
+    with as_photo_error():
         decoded = _decode(source, min_side)
         pixels, guessed = _to_rgb(decoded)
     doubt = decoded.doubt
     if guessed:
         _warn_once(source, f"16-bit photos that use only {guessed} bits are brightened {2 ** (16 - guessed)}-fold")
-    if guessed == 14:  # at fewer bits, a true 16-bit photo would be black
+    if guessed == 14:  # With fewer bits there is no doubt, because a true 16-bit photo would be black.
         doubt = doubt or "brightened fourfold, as 14-bit data; it may be a dark 16-bit photo"
-    if doubt and (doubts := _doubts.get()) is not None:
+    doubts = _doubts.get()
+    if doubt and doubts is not None:
         doubts.append(doubt)
     elif decoded.doubt:
         _warn_once(source, decoded.doubt)
@@ -83,7 +84,7 @@ def _warn(message: str) -> None:
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def as_photo_error() -> Iterator[None]:
     try:
         yield
     except PhotoError:
@@ -95,8 +96,9 @@ def explained() -> Iterator[None]:
         ) from error
     except Image.DecompressionBombError as error:
         raise PhotoError(f"larger than the limit of {MAX_PIXELS // 10**6} megapixels; reduce it") from error
-    except Exception as error:  # decoders raise all kinds of errors on damaged files
-        raise PhotoError(f"cannot be read: {getattr(error, 'strerror', None) or error}") from error
+    except Exception as error:  # Decoders raise all kinds of errors on damaged files.
+        reason = getattr(error, "strerror", None) or f"{error}; copy or export it again"
+        raise PhotoError(f"cannot be read: {reason}") from error
 
 
 def _decode(source: PhotoSource, min_side: float | None) -> Decoded:
@@ -116,7 +118,7 @@ def _to_rgb(decoded: Decoded) -> tuple[np.ndarray, int | None]:
         raise PhotoError(f"expected one photo shaped (height, width, 3), got {array.shape}")
     check_size(*array.shape[:2])
     colour, bits = _to_8_bits(array[..., :3], decoded.bits)
-    if array.shape[2] == 4:  # transparent pixels may hide anything, so they turn black
+    if array.shape[2] == 4:  # Transparent pixels may hide anything, so they turn black.
         opacity = _to_8_bits(array[..., 3:], decoded.bits)[0].astype(np.uint16)
         colour = ((colour * opacity + 127) // 255).astype(np.uint8)
     pixels = np.ascontiguousarray(np.broadcast_to(255 - colour if decoded.inverted else colour, (*colour.shape[:2], 3)))
@@ -132,7 +134,7 @@ def _to_8_bits(array: np.ndarray, bits: int | None) -> tuple[np.ndarray, int]:
         raise PhotoError(f"expected pixel values from 0 to 65535, got {array.min()} to {peak}")
     if bits is None and array.dtype.kind == "f" and peak < 2:
         bits = 1
-    elif bits is None and not (array % 257).any():  # 8 bits, stretched to 16
+    elif bits is None and not (array % 257).any():  # These are 8-bit values that were stretched to 16 bits.
         bits = 16
     # Cameras put 10, 12 or 14 bits into 16-bit files without saying so. A few hot pixels prove nothing.
     bits = bits or next(depth for depth in (8, 10, 12, 14, 16) if np.mean(array >= 2**depth) < 1e-4)

@@ -31,7 +31,9 @@ _ALIASES = {"refuge2": "refuge", "kaggle_cat": "kaggle_cataract", "kaggle_hr": "
 
 def expand_layouts(specs: list[DatasetSpec]) -> list[DatasetSpec]:
     """One entry for the authors' whole folder stands for every dataset in it."""
-    expanded = [each for spec in specs for each in (authors.expand(spec) if _layout(spec) == "psscreen" else [spec])]
+    expanded = []
+    for spec in specs:
+        expanded += authors.expand(spec) if _layout(spec) == "psscreen" else [spec]
     if len({spec.name for spec in expanded}) < len(expanded):
         raise InputError("layout: psscreen brings a dataset whose name another entry has. Rename that entry.")
     return expanded
@@ -55,7 +57,7 @@ def sources_of(spec: DatasetSpec, split_tables: Path | None) -> list[Source]:
     if not split and split_tables and layout in authors.RESPLIT:
         return [authors.with_their_split(source, layout, split_tables) for source in sources]
     only_training = {source.spec.split for source in sources} == {"train"} and not spec.subset and layout != "psscreen"
-    if split or only_training:  # which then gets the default split
+    if split or only_training:  # A download with only a training part gets the default split.
         return [Source(source.spec.model_copy(update={"split": split}), source.table) for source in sources]
     return sources
 

@@ -27,7 +27,7 @@ _ONE_HOT_GRADES = ["No_DR", "mild_DR", "moderate_DR", "severe_DR", "Proliferativ
 
 class _Dataset(NamedTuple):
     prefix: str
-    letters: str  # what the dataset itself labels; the other columns hold implied labels, which are never scored
+    letters: str  # The dataset itself labels these. The other columns hold implied labels, which are never scored.
     group: str
 
 
@@ -76,8 +76,11 @@ def expand(spec: DatasetSpec) -> list[DatasetSpec]:
 def psscreen(download: Download) -> list[Source]:
     spec = download.spec
     name = _known(spec.table.stem.rpartition("_")[0] if spec.table else spec.subset or spec.name)
+    tables = [spec.table] if spec.table else []
+    if name and not tables:
+        tables = _tables(download.root, name)
     sources = []
-    for path in [spec.table] if spec.table else _tables(download.root, name) if name else []:
+    for path in tables:
         images = spec.images or download.find(path.stem.lower())
         if images is None:
             raise InputError(

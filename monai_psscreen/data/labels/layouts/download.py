@@ -1,7 +1,7 @@
 """Finding a dataset's files, wherever its packaging has put them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -43,22 +43,24 @@ class Download:
 
     def beside(self, table: Path, *patterns: str) -> Path:
         """The photo folder nearest to a table; or else the table's own folder, which is searched recursively."""
-        scopes = [folder for folder in table.parents[:2] if folder.is_relative_to(self.root)]
-        if found := next(filter(None, (self.find(*patterns, under=scope) for scope in scopes)), None):
-            return found
+        for scope in table.parents[:2]:
+            found = self.find(*patterns, under=scope)
+            if found and scope.is_relative_to(self.root):
+                return found
         # Another part's photos may have the same names, so rather name the folder that is missing.
-        parts = [
-            path
-            for path in table.parent.iterdir()
-            if path.is_dir() and re.search("train|valid|test", path.name.lower())
-        ]
-        return table.parent / patterns[0] if parts else table.parent
+        folders = [path.name.lower() for path in table.parent.iterdir() if path.is_dir()]
+        has_parts = any(re.search("train|valid|test", name) for name in folders)
+        return table.parent / patterns[0] if has_parts else table.parent
 
     def source(self, images: Path, labels: Mapping[str, Any], *, rows: Table | None = None, **keys: Any) -> Source:
         """A source with the layout's keys. Labels that the user adds are kept, and so is their ``exclude:``."""
-        own = {task: LabelSpec.model_validate(label) for task, label in labels.items()}
-        update = {"images": images, "labels": own | self.spec.labels, "split": None, "table": None, **keys}
+        layout_labels = {task: LabelSpec.model_validate(label) for task, label in labels.items()}
+        update = {"images": images, "labels": layout_labels | self.spec.labels, "split": None, "table": None, **keys}
         return Source(self.spec.model_copy(update=update), rows)
+
+    def part(self, table: Path | None, folders: Sequence[str], labels: Mapping[str, Any], **keys: Any) -> list[Source]:
+        """The source of a table and the photo folder beside it; none if the table was not downloaded."""
+        return [self.source(self.beside(table, *folders), labels, table=table, **keys)] if table else []
 
 
 def headerless(path: Path) -> Table:

@@ -38,7 +38,8 @@ def odir(download: Download) -> list[Source]:
             ("off-site test set", "testing images", "odir-5k_testing_images"),
         ),
     ):
-        if path := download.find(*workbooks):
+        path = download.find(*workbooks)
+        if path:
             images = download.find(*folders) or download.root
             sources.append(download.source(images, labels, rows=_per_eye(path), patient="ID", split=split))
     return sources

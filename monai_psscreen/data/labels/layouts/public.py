@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Mapping
+from typing import Any
 
 from monai_psscreen.data.labels.layouts.download import GRADES, Download, headerless
 from monai_psscreen.data.labels.sources import LEFT_OUT, Source
-from monai_psscreen.data.labels.tables import read_table
+from monai_psscreen.data.labels.tables import Table, read_table
 
 _DR = "diabetic_retinopathy"
 
@@ -19,27 +20,31 @@ def _by_folder(download: Download, task: str, values: Mapping[str, str], marker:
 
 
 def ddr(download: Download) -> list[Source]:
-    tables = {
-        split: headerless(path) for split in ("train", "valid", "test") if (path := download.find(f"{split}.txt"))
-    }
-    parts = [(table, download.beside(table.path, split), "image", "label", split) for split, table in tables.items()]
-    if not parts and (path := download.find("dr_grading.csv")):
-        table = read_table(path, ["id_code", "diagnosis"])
-        parts = [(table, download.beside(path, "dr_grading"), "id_code", "diagnosis", "")]
     sources = []
-    for table, images, image, column, split in parts:
-        for row in table.rows:
-            if row.cells[column] == "5":
-                row.cells[LEFT_OUT] = "ungradable"
-        labels = {_DR: {"column": column, "values": GRADES}}
-        sources.append(download.source(images, labels, rows=table, image=[image], split=split or None))
+    for split in ("train", "valid", "test"):
+        path = download.find(f"{split}.txt")
+        if path:
+            sources.append(_ddr_part(download, headerless(path), split, "label", image=["image"], split=split))
+    path = download.find("dr_grading.csv")
+    if path and not sources:
+        table = read_table(path, ["id_code", "diagnosis"])
+        return [_ddr_part(download, table, "dr_grading", "diagnosis", image=["id_code"])]
     return sources
+
+
+def _ddr_part(download: Download, table: Table, folder: str, column: str, **keys: Any) -> Source:
+    for row in table.rows:
+        if row.cells[column] == "5":
+            row.cells[LEFT_OUT] = "ungradable"
+    labels = {_DR: {"column": column, "values": GRADES}}
+    return download.source(download.beside(table.path, folder), labels, rows=table, **keys)
 
 
 def adam(download: Download) -> list[Source]:
     sources = _by_folder(download, "amd", {"AMD": "1", "Non-AMD": "0"}, "non-amd")
     for split, prefix, folder in (("valid", "validation", "image"), ("test", "test", "test-image-400")):
-        if path := download.find(f"{prefix}_classification_gt.txt"):
+        path = download.find(f"{prefix}_classification_gt.txt")
+        if path:
             images = download.find(folder, under=path.parent) or path.parent
             sources.append(download.source(images, {"amd": "label"}, rows=headerless(path), split=split))
     return sources
@@ -49,16 +54,18 @@ def palm(download: Download) -> list[Source]:
     labels = {"pathologic_myopia": "Label"}
     sources = []
     for split, name in (("train", "training"), ("valid", "validation"), ("test", "testing")):
-        if (part := download.find(name)) and (path := download.find("classification labels.xlsx", under=part)):
-            sources.append(
-                download.source(download.beside(path, "images"), labels, table=path, image=["imgName"], split=split)
-            )
+        folder = download.find(name)
+        if folder:
+            table = download.find("classification labels.xlsx", under=folder)
+            sources += download.part(table, ["images"], labels, image=["imgName"], split=split)
     if sources:
         return sources
-    if images := download.find("palm-training400"):  # the older release, where H is high but not pathologic myopia
+    images = download.find("palm-training400")
+    if images:  # In the older release a name's first letter is the label, and H is high but not pathologic myopia.
         by_prefix = {"pathologic_myopia": {"column": "kind", "values": {"P": "1", "N": "0", "H": "0"}}}
         sources.append(download.source(images, by_prefix, from_name=re.compile(r"^(?P<kind>[PNH])\d"), split="train"))
-    if (path := download.find("pm_label_and_fovea_location.xlsx")) and (images := download.find("palm-validation400")):
+    path, images = download.find("pm_label_and_fovea_location.xlsx"), download.find("palm-validation400")
+    if path and images:
         sources.append(download.source(images, labels, table=path, image=["imgName"], split="valid"))
     return sources
 
@@ -76,47 +83,39 @@ def kaggle_cataract(download: Download) -> list[Source]:
 def hrdc(download: Download) -> list[Source]:
     # Task 1, hypertension, shares half of its file names with task 2, so the photos must come from beside this table.
     path = download.find("hrdc hypertensive retinopathy classification training labels.csv")
-    if not path:
-        return []
     labels = {"hypertensive_retinopathy": "Hypertensive Retinopathy"}
-    return [download.source(download.beside(path, "1-training set", "1-images"), labels, table=path, image=["Image"])]
+    return download.part(path, ["1-training set", "1-images"], labels, image=["Image"])
 
 
 def refuge(download: Download) -> list[Source]:
     sources = _by_folder(download, "glaucoma", {"Glaucoma": "1", "Non-Glaucoma": "0"}, "non-glaucoma")
     # REFUGE2 trains on all of the first REFUGE; alone, that keeps its own three splits.
-    second = bool(download.find("glaucoma.csv", "task1.xls"))
+    is_refuge2 = bool(download.find("glaucoma.csv", "task1.xls"))
     for split, folder, file, image, column in (
         ("valid", "refuge-validation400", "fovea_locations.xlsx", "ImgName", "Glaucoma Label"),
         ("test", "test400", "glaucoma_label_and_fovea_location.xlsx", "ImgName", "Label(Glaucoma=1)"),
     ):
-        if (path := download.find(file)) and (images := download.find(folder)):
-            keys = {"table": path, "image": [image], "split": "train" if second else split}
-            sources.append(download.source(images, {"glaucoma": column}, rows=None, **keys))
-    if path := download.find("glaucoma.csv"):
-        keys = {"table": path, "image": ["FileName"], "split": "valid"}
-        sources.append(
-            download.source(download.beside(path, "images"), {"glaucoma": "Glaucoma Risk"}, rows=None, **keys)
-        )
-    if path := download.find("task1.xls"):
+        path, images = download.find(file), download.find(folder)
+        if path and images:
+            role = "train" if is_refuge2 else split
+            sources.append(download.source(images, {"glaucoma": column}, table=path, image=[image], split=role))
+    path = download.find("glaucoma.csv")
+    sources += download.part(path, ["images"], {"glaucoma": "Glaucoma Risk"}, image=["FileName"], split="valid")
+    path = download.find("task1.xls")
+    if path:
         images = download.beside(path, "refuge2-test")
         sources.append(download.source(images, {"glaucoma": "label"}, rows=headerless(path), split="test"))
     return sources
 
 
 def aptos(download: Download) -> list[Source]:
-    path = download.find("train.csv")
-    if not path:
-        return []
     labels = {_DR: {"column": "diagnosis", "values": GRADES}}
-    return [download.source(download.beside(path, "train_images"), labels, table=path, image=["id_code"])]
+    return download.part(download.find("train.csv"), ["train_images"], labels, image=["id_code"])
 
 
 def origa(download: Download) -> list[Source]:
     path = download.find("origalist.csv", "glaucoma.csv")
-    if not path:
-        return []
-    return [download.source(download.beside(path, "images"), {"glaucoma": "Glaucoma"}, table=path, image=["Filename"])]
+    return download.part(path, ["images"], {"glaucoma": "Glaucoma"}, image=["Filename"])
 
 
 def hpmi(download: Download) -> list[Source]:
@@ -133,8 +132,6 @@ def rfmid(download: Download) -> list[Source]:
         ("valid", "validation", ("validation", "b. validation set")),
         ("test", "testing", ("test", "c. testing set")),
     ):
-        if path := download.find(f"*rfmid_{name}_labels.csv"):
-            sources.append(
-                download.source(download.beside(path, *folders), labels, table=path, image=["ID"], split=split)
-            )
+        path = download.find(f"*rfmid_{name}_labels.csv")
+        sources += download.part(path, folders, labels, image=["ID"], split=split)
     return sources
