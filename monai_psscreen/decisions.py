@@ -186,7 +186,8 @@ class Decisions(BaseModel):
     def _preferences(self, task: Task, probabilities: np.ndarray) -> np.ndarray:
         """Log probabilities, with the classes above the threshold shifted so that they win exactly when it is met."""
         scores = _log(probabilities)
-        if thresholds := self.grade_thresholds.get(task.name):
+        thresholds = self.grade_thresholds.get(task.name)
+        if thresholds:
             past = [log_odds(probabilities, grade) - logit(each) for grade, each in enumerate(thresholds, 1)]
             scores = np.cumsum([np.zeros(len(scores)), *past], axis=0).T
         if task.name in self.thresholds:

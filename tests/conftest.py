@@ -1,6 +1,4 @@
-import json
 import os
-import runpy
 import shutil
 import subprocess
 import sys
@@ -46,15 +44,8 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session")
 def shared():
     if "PSSCREEN_SHARED" not in os.environ:
-        pytest.skip("needs the real photos and parity figures: set PSSCREEN_SHARED to their folder")
+        pytest.skip("needs the real photos, which may not be passed on: set PSSCREEN_SHARED to their folder")
     return Path(os.environ["PSSCREEN_SHARED"]).resolve(strict=True)
-
-
-@pytest.fixture(scope="session")
-def reference(shared):
-    """The seeded inputs, and what the authors' code computes from them."""
-    expected = json.loads((shared / "reference" / "expected.json").read_text())
-    return SimpleNamespace(expected=expected, **runpy.run_path(str(shared / "reference" / "seeded.py")))
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,6 @@ from pydantic import BeforeValidator, Field
 
 from monai_psscreen.apps.starter import shipped_policy
 from monai_psscreen.decisions import Decisions
-from monai_psscreen.engines.passes import score_folder, score_items
 from monai_psscreen.errors import InputError, did_you_mean
 from monai_psscreen.metrics.calibration import MIN_CASES
 from monai_psscreen.metrics.policy import Aim, fit_policy
@@ -22,6 +21,7 @@ from monai_psscreen.settings import OTHER_TASKS, EvaluationSettings, Rule, Share
 from monai_psscreen.store import StoredModel
 from monai_psscreen.utils.results import sole_writer
 from monai_psscreen.workflows import open_evaluation
+from monai_psscreen.workflows.passes import score_folder, score_items
 
 
 class _ByTask(Validated):

@@ -43,9 +43,10 @@ def _alike(evaluations: list[tuple[Scores, list[str]]]) -> list[Scores]:
         if own != photos[0]:
             odd = first_few(sorted(set(own) ^ set(photos[0])))
             raise InputError(f"The evaluations are of different photos ({odd}). Use the same datasets and split.")
-        if differing := [
+        differing = [
             name for name in shared if not np.array_equal(one.tasks[name].possible, other.tasks[name].possible)
-        ]:
+        ]
+        if differing:
             raise InputError(f"The evaluations have different labels for {first_few(differing)}. Use the same tables.")
     if not shared:
         raise InputError("The models have no task in common.")

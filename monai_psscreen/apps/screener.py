@@ -100,7 +100,7 @@ class Screener:
         return pd.DataFrame(predictions.visit_columns)
 
     def heatmaps(
-        self, photo: PhotoSource, *, method: Literal["attention", "gradcam"] = "attention", box: BoxChoice | None = None
+        self, photo: PhotoSource, *, method: Literal["attention", "gradcam"] = "gradcam", box: BoxChoice | None = None
     ) -> dict[str, np.ndarray]:
         """Return, for each task, a map from 0 to 1 with the height and width of the upright photo.
 
@@ -129,11 +129,12 @@ class Screener:
         decisions = self._model.decisions.with_rule(settings.referral, self._model.tasks)
         named: Iterable[tuple[str, PhotoSource]] = _named(photos)
         found: Boxes = {}
-        if boxes is not None:  # otherwise the photos may come one by one
+        if boxes is not None:  # Without boxes, the photos may come one by one.
             named = list(named)
             names = [name for name, _ in named]
             found = boxes if isinstance(boxes, Mapping) else find_boxes(settings, names)
-            if strays := sorted(found.keys() - set(names)):
+            strays = sorted(found.keys() - set(names))
+            if strays:
                 raise InputError(f"boxes: no photo is called {first_few(strays)}. The photos are {first_few(names)}.")
         warn_of_misuse(self._model, found)
         examined = map_in_threads(lambda entry: examine(*entry, self._model, found), named)
@@ -143,7 +144,7 @@ class Screener:
         roster = find_roster(settings, [result.name for result in results])
         match_copies_across_formats(results, roster, folder)
         predictions = Predictions(results, self._model, decisions, roster=roster, one_eye=settings.one_eye)
-        if len(results) >= MIN_PHOTOS:  # a program that screens one by one would be told each time
+        if len(results) >= MIN_PHOTOS:  # A program that screens one by one would be told each time.
             predictions.shift.log()
         for warning in predictions.file_warnings:
             logger.warning("%s", warning)

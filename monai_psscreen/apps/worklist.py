@@ -9,13 +9,13 @@ from scipy.special import logit
 
 from monai_psscreen.data import Record, read_datasets
 from monai_psscreen.decisions import Decisions, log_odds
-from monai_psscreen.engines.passes import score_folder, score_items
 from monai_psscreen.errors import InputError, did_you_mean
 from monai_psscreen.metrics.calibration import fit_scaling
 from monai_psscreen.settings import EvaluationSettings
 from monai_psscreen.store import StoredModel
 from monai_psscreen.tasks import DEFAULT_TASKS, Task, Tasks
 from monai_psscreen.utils.spreadsheet import as_path, write_csv
+from monai_psscreen.workflows.passes import score_folder, score_items
 
 CHECK, LABEL = "check", "label"
 

@@ -12,17 +12,16 @@ from monai.engines import SupervisedEvaluator
 
 from monai_psscreen.data import Collection
 from monai_psscreen.decisions import Decisions
-from monai_psscreen.engines.inferer import PhotoInferer, place
-from monai_psscreen.errors import InputError
-from monai_psscreen.metrics.shift import pool_features
+from monai_psscreen.engines.inferer import PhotoInferer, to_device
 from monai_psscreen.metrics.summary import format_summary, summarize
 from monai_psscreen.structures import overlaps, regions
 from monai_psscreen.tasks import Tasks
 from monai_psscreen.transforms.masks import mask_on_original
-from monai_psscreen.utils.devices import send, tune_for
+from monai_psscreen.utils.devices import tune_for
 from monai_psscreen.utils.distributed import from_all
 from monai_psscreen.utils.threads import map_in_threads
 from monai_psscreen.workflows.evaluation import score_records
+from monai_psscreen.workflows.scoring import Scored, run_network
 
 __all__ = ["ScreeningEvaluator"]
 
@@ -62,7 +61,7 @@ class ScreeningEvaluator(SupervisedEvaluator):
         super().__init__(
             device=device,
             val_data_loader=val_data_loader,
-            network=place(network, device),
+            network=to_device(network, device),
             inferer=inferer or PhotoInferer(),
             decollate=False,
         )
@@ -73,14 +72,15 @@ class ScreeningEvaluator(SupervisedEvaluator):
         self._fill_cache = fill_cache
         self._structures = list(structures)
         self._overlaps: dict[int, dict[str, tuple[float, float]]] = {}
-        self._batches: list[tuple[torch.Tensor, ...]] = []
+        self._indices: list[int] = []
+        self._batches: list[Scored] = []
         self.add_event_handler(Events.STARTED, lambda: tune_for(device))
-        self.add_event_handler(Events.ITERATION_COMPLETED, self._collect)
         self.add_event_handler(Events.EPOCH_COMPLETED, self._score)
         self.add_event_handler(Events.COMPLETED, self._log)
         self._register_handlers(val_handlers or [])
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
+        self._indices.clear()
         self._batches.clear()
         if self._records:
             if self._fill_cache:
@@ -89,41 +89,34 @@ class ScreeningEvaluator(SupervisedEvaluator):
         self.state.epoch = global_epoch
 
     def _iteration(self, engine: Any, batchdata: dict[str, Any]) -> dict[str, Any]:
-        images = send(batchdata["image"], self.state.device)
         with self.mode(self.network):
-            if hasattr(self.network, "forward_outputs"):
-                outputs = engine.inferer(images, self.network.forward_outputs)
-            else:
-                outputs = {"logits": engine.inferer(images, self.network)}
+            outputs = run_network(self.network, batchdata["image"], inferer=engine.inferer, device=self.state.device)
+        indices = batchdata["index"].tolist()
+        self._indices += indices
+        self._batches.append(Scored.of(outputs))
         if self._structures:
-            pairs = zip(batchdata["index"].tolist(), outputs["masks"], strict=True)
-            masked = [pair for pair in pairs if self._records[pair[0]].mask]
-            self._overlaps |= map_in_threads(lambda pair: (pair[0], self._overlap(*pair)), masked)
-        return {"pred": outputs["logits"], "features": outputs.get("features", outputs["logits"][:, :0])}
+            masks = dict(zip(indices, outputs["masks"], strict=True))
+            labelled = [index for index in indices if self._records[index].mask]
+            self._overlaps |= map_in_threads(lambda index: (index, self._overlap(index, masks[index])), labelled)
+        return {"pred": torch.from_numpy(outputs["logits"])}
 
-    def _overlap(self, index: int, probabilities: torch.Tensor) -> dict[str, tuple[float, float]]:
+    def _overlap(self, index: int, probabilities: np.ndarray) -> dict[str, tuple[float, float]]:
         dataset, mask = cast(Any, self.data_loader).dataset, cast(Any, self._records[index].mask)
         geometry = dataset.prepare(dataset.data[index]).geometry
-        predicted = mask_on_original(probabilities.cpu().numpy(), geometry)
+        predicted = mask_on_original(probabilities, geometry)
         return overlaps(predicted, mask.read(self._structures, geometry.original_size), self._structures)
 
-    def _collect(self) -> None:
-        self._batches.append(
-            (self.state.batch["index"].clone(), *(each.float() for each in self.state.output.values()))
-        )
-
     def _score(self) -> None:
-        own = [torch.cat(column).cpu().numpy() for column in zip(*self._batches, strict=True)]
-        indices, logits, features = map(np.concatenate, zip(*from_all(own), strict=True))
-        once_each = np.unique(indices, return_index=True)[1]  # the ranks' shares are padded to one length
-        logits, features = logits[once_each].astype(np.float64), features[once_each]
-        if not np.isfinite(logits).all():
-            raise InputError("The network's outputs are not finite. Try a lower learning_rate, or precision float32.")
-        self.state.pooled_features = pool_features(features) if features.size else None
+        scored = Scored.joined(batch for batches in from_all(self._batches) for batch in batches)
+        # The ranks' shares are padded to one length, so a photo may have been scored twice.
+        once_each = np.unique(np.concatenate(from_all(self._indices)), return_index=True)[1]
+        logits = scored.logits[once_each]
+        self.state.pooled_features = scored.pooled_features[once_each] if scored.pooled_features.size else None
 
         records = self._records
         scores = score_records(records, logits, tasks=self._tasks, decisions=self._decisions, groups=self._groups)
-        if found := {index: values for part in from_all(self._overlaps) for index, values in part.items()}:
+        found = {index: values for part in from_all(self._overlaps) for index, values in part.items()}
+        if found:
             for name in regions(self._structures):
                 scores.overlaps[name] = np.full((len(records), 2), np.nan)
                 scores.overlaps[name][list(found)] = [values[name] for values in found.values()]

@@ -11,7 +11,6 @@ from monai.engines import SupervisedEvaluator
 from monai_psscreen.data import FolderDataset, photo_loader
 from monai_psscreen.data.folder_dataset import PhotoResult, collate_readable
 from monai_psscreen.engines.inferer import PhotoInferer
-from monai_psscreen.engines.plans import ScreeningPlan
 from monai_psscreen.engines.runtimes import runtime_device, screening_network
 from monai_psscreen.settings import InferenceSettings
 from monai_psscreen.transforms.masks import write_mask
@@ -31,21 +30,17 @@ class FolderEvaluator(SupervisedEvaluator):
     Nothing is read before ``run``, because MONAI's checks build the evaluator without any photos. From then on
     ``state.job`` holds the run's files. ``Events.COMPLETED`` fires once every rank has finished, also when an
     interrupted run had left nothing to score.
-
-    Args:
-        plan: what older configs give in place of ``settings``.
     """
 
     def __init__(
         self,
-        plan: ScreeningPlan | None = None,
         *,
         settings: InferenceSettings | None = None,
         dataset: FolderDataset,
         inferer: PhotoInferer | None = None,
         val_handlers: Sequence[Any] | None = None,
     ) -> None:
-        self._settings = plan.settings if plan else settings or InferenceSettings()
+        self._settings = settings or InferenceSettings()
         super().__init__(
             device=self._settings.device,
             val_data_loader=[],
@@ -90,8 +85,9 @@ class FolderEvaluator(SupervisedEvaluator):
         )
         if job.masks:
             list(map_in_threads(self._write_mask, [result for result in results if result.mask is not None]))
-        for result in () if job.settings.report else results:
-            result.attention = None
+        if not job.settings.report:
+            for result in results:
+                result.attention = None
         job.journal.append(results)
         return {"outcomes": results}
 

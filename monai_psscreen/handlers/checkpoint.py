@@ -9,11 +9,11 @@ import torch
 from ignite.engine import Engine, Events
 
 from monai_psscreen.errors import InputError
-from monai_psscreen.handlers.finishing import finish_model
 from monai_psscreen.store import StoredModel, serialize
 from monai_psscreen.utils.distributed import from_main, is_main
 from monai_psscreen.utils.files import atomic
 from monai_psscreen.workflows import RunRecord
+from monai_psscreen.workflows.finishing import finish_model
 
 __all__ = ["CheckpointHandler"]
 

@@ -43,6 +43,7 @@ class ProgressHandler:
         )
 
     def _advance(self, engine: Any) -> None:
-        if losses := getattr(engine.state, "losses", None):
+        losses = getattr(engine.state, "losses", None)
+        if losses:
             self._bar.set_postfix(loss=f"{losses['total']:.3f}", refresh=False)
         self._bar.update()

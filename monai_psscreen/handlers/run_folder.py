@@ -49,7 +49,8 @@ class RunFolderHandler:
             self._open.enter_context(sole_writer(data.settings.bundle_root / "models"))
         summary = self._record.summary(engine)
         begun = (folder / SETTINGS).is_file() and is_main()
-        if earlier := from_main(read_summary(folder) if begun else None):
+        earlier = from_main(read_summary(folder) if begun else None)
+        if earlier:
             self._record.require_same(earlier, summary)
         for dataset in self._datasets:
             dataset.fill_cache()
@@ -62,7 +63,8 @@ class RunFolderHandler:
         write_text(folder / WIRING, json.dumps(self._record.wiring(), indent=4, default=repr))
         write_json(folder / SETTINGS, summary)
         self._open_log()
-        if not engine.has_event_handler(self._close, Events.COMPLETED):  # added now, so that it comes last
+        # It is added only now, so that it runs after all other handlers.
+        if not engine.has_event_handler(self._close, Events.COMPLETED):
             engine.add_event_handler(Events.COMPLETED, self._close)
         logger.info("Run %s on %s. Outputs: %s.", folder, engine.state.device, ", ".join(data.tasks))
         logger.info("Settings: %s", json.dumps(summary["settings"]))
@@ -87,7 +89,7 @@ class RunFolderHandler:
         if self._log is not None:
             self._log.handle(logging.makeLogRecord({"msg": f"Stopped: {error!r}", "levelname": "ERROR"}))
         self._close()
-        raise error  # ignite drops an exception that has a handler
+        raise error  # Ignite drops an exception that has a handler.
 
 
 class TrainingLogHandler:
@@ -133,7 +135,8 @@ class TrainingLogHandler:
         losses = "  ".join(f"{name} {value:.4f}" for name, value in self._sums.items())
         logger.info("Epoch %d/%d  %s", engine.state.epoch, engine.state.max_epochs, losses)
         self._sums.clear()
-        if statistics := engine.method.epoch_statistics():
+        statistics = engine.method.epoch_statistics()
+        if statistics:
             logger.info("%s", "  ".join(f"{name} {value:.2f}" for name, value in statistics.items()))
             self._write(engine, statistics)
 

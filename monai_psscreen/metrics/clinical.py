@@ -64,7 +64,8 @@ class ClinicalMetrics:
                 "PPV": decided,
                 "NPV": ~decided,
             }.items():
-                if (value := estimates[*key, metric].value) in (0, 1):
+                value = estimates[*key, metric].value
+                if value in (0, 1):
                     bound = 0.025 ** (1 / len(set(patients[rows[members & binary.exact]])))
                     estimates[*key, metric] = Estimate(value, (bound, 1.0) if value else (0.0, 1 - bound))
         return estimates
@@ -87,7 +88,8 @@ class ClinicalMetrics:
                 rows = np.intersect1d(part, everyone)
                 for name, binary in self.binary.items():
                     labels = self.scores.tasks[self.cuts[name][0]] if name in self.cuts else binary
-                    if len(known := rows[labels.known[rows]]):
+                    known = rows[labels.known[rows]]
+                    if len(known):
                         yield (*prefix, "screening", dataset, name), binary.take(known), known
 
     def _statistics(self, weights: np.ndarray) -> Statistics:
@@ -98,7 +100,8 @@ class ClinicalMetrics:
         for key, binary, rows in self._cells():
             for metric, values in screening_metrics(binary, weights[:, rows], self.prevalence).items():
                 statistics[*key, metric] = values
-            if self.accuracy and (task := self.scores.tasks.get(key[-1])) is not None:
+            task = self.scores.tasks.get(key[-1])
+            if self.accuracy and task is not None:
                 for metric, values in classification_metrics(task.take(rows), weights[:, rows]).items():
                     statistics[*key[:-3], "datasets", *key[-2:], metric] = values
         return statistics

@@ -84,7 +84,7 @@ class Reference(BaseModel):
     def distance(self, pooled_features: np.ndarray) -> float:
         """From the photos' mean to the nearest mixture of the training datasets, less what chance would give."""
         photos, centres = self._standardised(pooled_features), self._standardised(np.array(self.centres))
-        weight = 1e3  # on the row that makes the mixture's shares add up to 1
+        weight = 1e3  # It is on the row that makes the mixture's shares add up to 1.
         gaps = np.vstack([(centres - photos.mean(0)).T, np.full(len(centres), weight)])
         residual = nnls(gaps, np.append(np.zeros(photos.shape[1]), weight))[1]
         return float(np.sqrt(max(residual**2 - photos.var(0, ddof=1).sum() / len(photos), 0)))

@@ -71,12 +71,14 @@ def paper_statistics(scores: Scores, weights: np.ndarray) -> Statistics:
     by_group: dict[Key, dict[str, list[np.ndarray]]] = defaultdict(lambda: defaultdict(list))
     for dataset, rows in scores.by_dataset().items():
         for name, task in scores.tasks.items():
-            if len(known := rows[task.known[rows]]):
+            known = rows[task.known[rows]]
+            if len(known):
                 for metric, values in paper_metrics(task.take(known), weights[:, known]).items():
                     statistics["datasets", dataset, name, metric] = values
                     by_group["groups", scores.groups[dataset], f"m{metric}"][name].append(values)
         for name, values in scores.overlaps.items():
-            if len(known := rows[np.isfinite(values[rows, 0])]):
+            known = rows[np.isfinite(values[rows, 0])]
+            if len(known):
                 for column, metric in enumerate(OVERLAP_METRICS):
                     mean = ratio(weights[:, known] @ values[known, column], weights[:, known].sum(1))
                     statistics["datasets", dataset, MASKS, name, metric] = mean

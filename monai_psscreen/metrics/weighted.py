@@ -31,7 +31,7 @@ def paper_metrics(task: TaskScores, weights: np.ndarray) -> dict[str, np.ndarray
     true, decided = counts.sum(2), counts.sum(1)
     defined = np.where((true > 0).sum(1) > 1, 1, np.nan)
     f1 = defined_mean(ratio(2 * counts.diagonal(axis1=1, axis2=2), true + decided), axis=1)
-    ranks = (true + decided > 0).cumsum(1)  # a class that does not occur adds no distance
+    ranks = (true + decided > 0).cumsum(1)  # A class that does not occur adds no distance.
     cost = (ranks[:, :, None] - ranks[:, None, :]) ** 2
     by_chance = (cost * true[:, :, None] * decided[:, None, :]).sum((1, 2))
     kappa = 1 - ratio((cost * counts).sum((1, 2)) * true.sum(1), by_chance)

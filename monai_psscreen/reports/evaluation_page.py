@@ -47,7 +47,7 @@ def write_evaluation_page(
             "name": dataset,
             "group": scores.groups[dataset],
             **counts[dataset],
-            "units": len(set(scores.patients[rows])),  # patients, and photos that have none
+            "units": len(set(scores.patients[rows])),  # These are patients, and photos that have none.
             "left_out": evaluation.collection.left_out[dataset],
             "shift": shift[dataset],
             "results": results.of(dataset, rows),
@@ -87,7 +87,7 @@ class _Results:
                 classes = binary if name == REFERRAL else self._metrics.scores.tasks[name].take(rows)
                 results[name] = {
                     "rows": self._rows(dataset, name),
-                    "curves": curves(binary, reliability=name != REFERRAL),  # whose score is no probability
+                    "curves": curves(binary, reliability=name != REFERRAL),  # Its score is no probability.
                     "confusion": confusion(classes, np.ones((1, len(rows))))[0].astype(int).tolist(),
                     "mistakes": self._mistakes.of(name, rows),
                 }
@@ -103,11 +103,10 @@ class _Results:
 
     def weakest(self) -> list[Key]:
         """The three pairs of site and task with the lowest AUC."""
-        areas = {
-            key[1:]: area
-            for key, figures in self.figures.items()
-            if key[0] == "datasets" and "AUC" in figures and (area := figures["AUC"].value) is not None
-        }
+        areas = {}
+        for key, figures in self.figures.items():
+            if key[0] == "datasets" and "AUC" in figures and figures["AUC"].value is not None:
+                areas[key[1:]] = figures["AUC"].value
         return sorted(areas, key=areas.__getitem__)[:3] if len(areas) > 3 else []
 
     def _rows(self, dataset: str, name: str) -> list[Row]:

@@ -63,7 +63,7 @@ class Pictures:
             side = _LARGE_SIDE if rank < MAX_LARGE else _MEDIUM_SIDE
             try:
                 return pictures | self._enlarge(row, side, explained.get(row, ()), attention)
-            except PhotoError:  # moved since it was scored
+            except PhotoError:  # The file has moved since it was scored.
                 return pictures
 
         return map_in_threads(draw_one, range(len(rows)))

@@ -38,6 +38,7 @@ def write_screening_page(path: Path, job: ScreeningJob, predictions: Predictions
     """``file_notes`` name files, so they stay off the pages of single patients."""
     worklist = _Worklist(job, predictions)
     scored = [result for result in predictions.results if result.status == OK]
+    sizes = Counter(case.group for case in worklist.cases)
     write_report(
         path,
         "screening.html",
@@ -49,9 +50,9 @@ def write_screening_page(path: Path, job: ScreeningJob, predictions: Predictions
         explained=[explain(job.model, disease) for disease in worklist.diseases],
         unit=_unit(predictions.visits),
         groups=[
-            {"name": name, "title": title, "count": count}
+            {"name": name, "title": title, "count": sizes[name]}
             for name, title in _GROUPS.items()
-            if (count := sum(case.group == name for case in worklist.cases)) or name != _NO_PATIENT
+            if sizes[name] or name != _NO_PATIENT
         ],
         urgent=sum(case.urgency == URGENT and case.group == REFER for case in worklist.cases),
         scored=len(scored),
@@ -132,10 +133,10 @@ class _Worklist:
         """By decision, urgency, the grades above the referable one, and then the distance past the cut-off."""
         rows = [row for row in self._scored(case) if case.decision != REFER or self._predictions.refers(row)]
         grades = [
-            self._classes[row, column] - grade
+            self._classes[row, column] - self.diseases[column].grade
             for row in rows
             for column in self._marks(row)
-            if (grade := self.diseases[column].grade)
+            if self.diseases[column].grade
         ]
         places = [list(_GROUPS).index(name) for name in (case.group, case.decision)]
         return *places, case.urgency != URGENT, -max([0, *grades]), -self._margins[rows].max(initial=-np.inf)

@@ -125,14 +125,15 @@ def _plot(title: str, columns: list[str], rows: list[Row]) -> Figure:
                 ends = cell.interval or cell.mean + np.array([-1, 1]) * (cell.deviation or 0)
                 axes.plot(100 * np.array(ends), [position] * 2, color="#14607a")
                 axes.plot(100 * cell.mean, position, "o", color="#14607a", label="measured")
-            with suppress(ValueError):  # no published figure, or not a number
+            with suppress(ValueError):  # There may be no published figure, or it is no number.
                 axes.plot(
                     float((cell.published or "").partition("±")[0]), position, "x", color="#a4262c", label="published"
                 )
     for axes in panels[len(columns) :]:
         axes.set_visible(False)
-    if handles := {
+    handles = {
         label: handle for axes in panels for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
-    }:
+    }
+    if handles:
         figure.legend(handles.values(), handles, loc="outside lower center", ncols=2, frameon=False)
     return figure

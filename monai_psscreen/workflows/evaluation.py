@@ -85,7 +85,8 @@ def open_evaluation(settings: EvaluationSettings, *, seen_flag: str = "--allow_s
     labelled = {task for record in records for task in record.labels}
     if not labelled.intersection(model.tasks):
         raise InputError(f"The {settings.split} split labels none of the model's tasks: {', '.join(model.tasks)}.")
-    if unscored := sorted(labelled - set(model.tasks)):
+    unscored = sorted(labelled - set(model.tasks))
+    if unscored:
         logger.warning("Not scored, because the model has no output for them: %s", ", ".join(unscored))
     return Evaluation(
         settings=settings,

@@ -51,7 +51,7 @@ class Journal:
                 for line in file:
                     try:
                         content = json.loads(line)
-                    except ValueError:  # the line that a kill cut short
+                    except ValueError:  # A kill has cut this line short.
                         break
                     logits = content["logits"] and np.array(content["logits"], np.float32)
                     results[content["name"]] = PhotoResult(

@@ -1,17 +1,49 @@
-"""The one step from prepared photos to their results, for the bundle and for :class:`Screener`."""
+"""Scoring a batch of photos. Training, evaluation, screening and calibration all do it with :func:`run_network`."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 
 from monai_psscreen.data.folder_dataset import OK, PhotoResult
+from monai_psscreen.errors import InputError
 from monai_psscreen.metrics.shift import pool_features
 from monai_psscreen.structures import CUP_TO_DISC, cup_to_disc_ratio, has_cup_and_disc
 from monai_psscreen.transforms.masks import mask_on_original
 from monai_psscreen.utils.devices import send
 from monai_psscreen.utils.threads import map_in_threads
+
+
+@torch.no_grad()
+def run_network(
+    network: Any, images: Any, *, inferer: Callable[..., Any], device: torch.device
+) -> dict[str, np.ndarray]:
+    """The outputs of ``forward_outputs`` for a batch of photos or of their cached features."""
+    if hasattr(network, "forward_outputs"):
+        outputs = inferer(send(images, device), network.forward_outputs)
+    else:
+        outputs = {"logits": inferer(send(images, device), network)}
+    return {name: values.float().cpu().numpy() for name, values in outputs.items()}
+
+
+class Scored(NamedTuple):
+    """What metrics and thresholds need of each photo. Without features, ``pooled_features`` has no columns."""
+
+    logits: np.ndarray
+    pooled_features: np.ndarray
+
+    @classmethod
+    def of(cls, outputs: Mapping[str, np.ndarray]) -> Self:
+        logits = outputs["logits"].astype(np.float64)
+        return cls(logits, pool_features(outputs["features"]) if "features" in outputs else logits[:, :0])
+
+    @classmethod
+    def joined(cls, parts: Iterable["Scored"]) -> Self:
+        scored = cls(*map(np.concatenate, zip(*parts, strict=True)))
+        if not np.isfinite(scored.logits).all():
+            raise InputError("The network's outputs are not finite. Try a lower learning_rate, or precision float32.")
+        return scored
 
 
 def score_batch(
@@ -22,17 +54,17 @@ def score_batch(
     device: torch.device,
     structures: Mapping[str, int],
 ) -> list[PhotoResult]:
-    """Fill in the results of a batch from ``collate_readable``, from the network's ``forward_outputs``."""
-    if batch["image"] is not None:
-        with torch.inference_mode():
-            outputs = inferer(send(batch["image"], device), network.forward_outputs)
-        arrays = {name: values.float().cpu().numpy() for name, values in outputs.items()}
-        readable = [result for result in batch["results"] if result.status == OK]
+    """Fill in the results of a batch from ``collate_readable``."""
+    if batch["image"] is None:
+        return batch["results"]
+    outputs = run_network(network, batch["image"], inferer=inferer, device=device)
+    readable = [result for result in batch["results"] if result.status == OK]
 
-        def fill(index: int) -> None:
-            _fill(readable[index], {name: values[index] for name, values in arrays.items()}, structures)
+    def fill(index: int) -> None:
+        _fill(readable[index], {name: values[index] for name, values in outputs.items()}, structures)
 
-        list((map_in_threads if structures else map)(fill, range(len(readable))))
+    # Only masks are worth threads, since each is scaled up to the size of its original.
+    list(map_in_threads(fill, range(len(readable)), threads=None if structures else 1))
     return batch["results"]
 
 

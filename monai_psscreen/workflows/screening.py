@@ -135,7 +135,8 @@ def list_files(folder: Path, *, output_dir: Path | None = None) -> list[str]:
 def warn_of_misuse(model: StoredModel, boxes: Boxes) -> None:
     if model.info.origin.boxes and not boxes:
         logger.warning("The model was trained on boxes. Unless these photos are cropped alike, give boxes.")
-    if untaught := model.info.untaught_tasks():
+    untaught = model.info.untaught_tasks()
+    if untaught:
         logger.warning("No training photo was labelled for %s, so those results mean nothing.", ", ".join(untaught))
 
 
@@ -143,10 +144,7 @@ def find_boxes(settings: InferenceSettings, names: Sequence[str]) -> Boxes:
     if settings.boxes is None:
         return {}
     if str(settings.boxes) == DISC:
-        if settings.boxes.exists():  # which an earlier release read
-            logger.warning("--boxes disc reads the folder of that name. Rename it to have the optic disc found.")
-        else:
-            return dict.fromkeys(names, DISC)
+        return dict.fromkeys(names, DISC)
     photos = PhotoIndex.of_files(settings.dataset_dir, names)
     if settings.boxes.is_dir():
         return boxes_from_folder(photos.names, settings.boxes, settings.box_class)
@@ -199,11 +197,13 @@ def _name_masks(names: Sequence[str], output_dir: Path) -> dict[str, str]:
         name: f"{MASKS}/{without_suffix(name) if stems[fold(without_suffix(name))] == 1 else name}.png"
         for name in names
     }
-    if outside := [name for name in names if Path(name).is_absolute() or ".." in Path(name).parts]:
+    outside = [name for name in names if Path(name).is_absolute() or ".." in Path(name).parts]
+    if outside:
         raise InputError(
             f"Masks are named as their photos, so give these as paths within the folder: {first_few(outside)}."
         )
     paths = (output_dir / mask for mask in masks.values())
-    if foreign := [path for path in paths if path.exists() and not is_predicted_mask(path)]:
+    foreign = [path for path in paths if path.exists() and not is_predicted_mask(path)]
+    if foreign:
         raise InputError(f"The results would replace {first_few(foreign)}. Choose another --output_dir.")
     return masks

@@ -69,7 +69,7 @@ def test_it_screens_camera_originals(shared, starter, tmp_path):
     rows = screen(starter, shared / "data/photos/full-size", tmp_path, report=True)
     assert len(rows) == 20 and {row["status"] for row in rows.values()} == {"ok"}
     assert rows["hrf_01_h.jpg"][DR] == "0" and not rows["hrf_01_h.jpg"]["message"]
-    assert read_json(tmp_path / "summary.json")["site_shift"]["differs"] is not None
+    assert read_json(tmp_path / "summary.json")["site_shift"]["differs"] is True
 
 
 @pytest.mark.slow

@@ -11,13 +11,14 @@ import torch.distributed as dist
 from monai.data import Dataset
 
 from monai_psscreen import InputError
+from monai_psscreen.bundle_support.process import join_process_group
 from monai_psscreen.data import photo_loader
-from monai_psscreen.engines import DualStreamTrainer, PhotoInferer, initialize
+from monai_psscreen.engines import DualStreamTrainer, PhotoInferer
 from monai_psscreen.methods import PSScreen
 from monai_psscreen.networks import GCNet, PooledNet, ProbeNet, PSScreenNet
 from monai_psscreen.settings import resolve_device
-from monai_psscreen.transforms.augmentation import on_device_of
 from monai_psscreen.transforms.strong import strong_view, warp_mask
+from monai_psscreen.utils.devices import send
 from tests.helpers import open_workflow
 
 CPU = torch.device("cpu")
@@ -125,11 +126,11 @@ def test_ranks_use_their_own_gpu_and_gloo_where_there_is_no_nccl(monkeypatch):
     monkeypatch.setattr(dist, "is_nccl_available", lambda: False)
     monkeypatch.setattr(dist, "init_process_group", lambda backend, **_: calls.append(backend))
     monkeypatch.setenv("WORLD_SIZE", "2")
-    initialize("cuda:1")
+    join_process_group("cuda:1")
     assert calls == [torch.device("cuda:1"), "gloo"]
 
 
-def test_only_a_copy_to_cuda_is_not_waited_for(monkeypatch):
-    images, values = torch.empty(1, device="meta"), torch.ones(1).numpy()
-    monkeypatch.setattr(torch.Tensor, "to", lambda _, device, non_blocking: non_blocking)
-    assert on_device_of(images, values) is False
+@pytest.mark.parametrize(("device", "waits"), [("cuda", False), ("mps", True)])
+def test_only_a_copy_to_cuda_is_not_waited_for(device, waits, monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "to", lambda _, device, non_blocking: not non_blocking)
+    assert send(torch.ones(1), torch.device(device)) is waits

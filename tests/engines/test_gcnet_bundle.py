@@ -172,7 +172,7 @@ def test_five_grades_and_four_structures_through_the_aca_overlay(tmp_path):
     expected = reference.precision_recall_fscore_support(truth, decided, average="macro", zero_division=0)
     assert (figures["scheie"]["precision"], figures["scheie"]["recall"]) == pytest.approx(expected[:2])
     row = screen(tmp_path, tmp_path / "images", tmp_path / "results")["000.jpg"]
-    assert list(row)[-2:] == ["scheie_probability_4", "mask"]
+    assert list(row)[-4:] == ["scheie_probability_4", "mask", "decision", "model"]
     assert Image.open(tmp_path / "results" / row["mask"]).size == (210, 70)
 
 

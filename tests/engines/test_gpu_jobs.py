@@ -129,7 +129,7 @@ def test_scoring_agrees_with_the_cpu(model, sites, tmp_path):
 def test_calibration_and_the_worklist(model, sites, tmp_path):
     root = shutil.copytree(model, tmp_path / "bundle")
     common, labels = ["--bundle", str(root), "--device", "cuda"], ["--datasets", str(sites.datasets)]
-    assert main(["calibrate", *common, *labels, "--split", "train", "--allow-seen"]) == 0
+    assert main(["calibrate", *common, *labels, "--split", "train", "--allow-seen", "--force"]) == 0
     assert StoredModel(root).info.origin.calibration.split == "train"
     assert main(["calibrate", *common, "--photos", str(sites.root / "data"), "--rate", "glaucoma:0.3"]) == 0
     assert StoredModel(root).info.origin.calibration.rates == {"glaucoma": 0.3}

@@ -3,48 +3,36 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import torch
 from tqdm import tqdm
 
 from monai_psscreen.data import FrozenFeatureDataset, photo_loader
 from monai_psscreen.data.folder_dataset import examine
 from monai_psscreen.data.labels.folders import is_photo
-from monai_psscreen.engines.inferer import PhotoInferer, place
+from monai_psscreen.engines.inferer import PhotoInferer, to_device
 from monai_psscreen.errors import InputError, first_few
-from monai_psscreen.metrics.shift import pool_features
 from monai_psscreen.networks.gcnet.segmenting import SegmentingNetwork
 from monai_psscreen.store import StoredModel
-from monai_psscreen.utils.devices import send, tune_for
+from monai_psscreen.utils.devices import tune_for
 from monai_psscreen.utils.files import sha256
 from monai_psscreen.utils.threads import map_in_threads
 from monai_psscreen.workflows.evaluation import ready_for_cache
+from monai_psscreen.workflows.scoring import Scored, run_network
 from monai_psscreen.workflows.screening import list_files
 
 logger = logging.getLogger(__name__)
 
 
-class Scored(NamedTuple):
-    """A row for each photo."""
-
-    logits: np.ndarray
-    pooled_features: np.ndarray
-
-
-@torch.inference_mode()
 def score_dataset(network: Any, dataset: Any, indices: Sequence[int], *, device: torch.device) -> Scored:
     """On this rank alone, with the network in evaluation mode."""
-    network, inferer, rows = place(network, device).eval(), PhotoInferer(), []
+    network, inferer = to_device(network, device).eval(), PhotoInferer()
     loader = photo_loader(dataset, device=device, sampler=indices, segments=isinstance(network, SegmentingNetwork))
-    for batch in tqdm(loader, "Scoring", leave=False, disable=None):
-        outputs = inferer(send(batch["image"], device), network.forward_outputs)
-        rows.append([outputs[name].float().cpu().numpy() for name in ("logits", "features")])
-    logits, features = map(np.concatenate, zip(*rows, strict=True))
-    if not np.isfinite(logits).all():
-        raise InputError("The network's outputs are not finite. Try a lower learning_rate, or precision float32.")
-    return Scored(logits.astype(np.float64), pool_features(features))
+    return Scored.joined(
+        Scored.of(run_network(network, batch["image"], inferer=inferer, device=device))
+        for batch in tqdm(loader, "Scoring", leave=False, disable=None)
+    )
 
 
 def score_items(
@@ -73,7 +61,8 @@ def score_folder(
     """Score the photos of a folder that screening would give no warning, and return their names too."""
     names = [name for name in list_files(folder) if is_photo(folder / name)]
     results = list(map_in_threads(lambda name: examine(name, folder / name, model)[0], names))
-    if doubtful := [f"{result.name} ({result.message})" for result in results if result.message]:
+    doubtful = [f"{result.name} ({result.message})" for result in results if result.message]
+    if doubtful:
         logger.warning("Left out %d of %d photos: %s.", len(doubtful), len(names), first_few(doubtful))
     usable = [result.name for result in results if not result.message]
     if not usable:

@@ -1,5 +1,7 @@
 """The figures that the authors' released code gives."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,8 +14,10 @@ from monai_psscreen.methods import PSScreen
 from monai_psscreen.metrics import compute_screening_metrics
 from monai_psscreen.store import StoredModel
 from monai_psscreen.tasks import DEFAULT_TASKS
-from tests.helpers import probabilities, screen
+from tests.helpers import probabilities, read_json, screen
+from tests.parity import inputs
 
+EXPECTED = read_json(Path(__file__).with_name("authors_figures.json"))
 SCORED = {
     "meta": {
         "CAT_testset": "NGC",
@@ -29,51 +33,52 @@ SCORED = {
 
 
 @pytest.fixture(scope="module")
-def imported(reference, tmp_path_factory):
+def imported(tmp_path_factory):
     folder = tmp_path_factory.mktemp("imported")
-    torch.save(reference.checkpoint(), folder / "authors.pth")
+    torch.save(inputs.checkpoint(), folder / "authors.pth")
     assert main(["import-checkpoint", str(folder / "authors.pth"), "--bundle", str(folder / "new" / "bundle")]) == 0
     return folder / "new" / "bundle"
 
 
-def test_logits_of_the_network(reference, imported):
+def test_logits_of_the_network(imported):
     network = StoredModel(imported).load_network()
     with torch.no_grad():
-        logits = network(torch.from_numpy(reference.pictures()).permute(0, 3, 1, 2) / 255)
-    np.testing.assert_allclose(logits, reference.expected["logits"], atol=1e-4, rtol=0)
+        logits = network(torch.from_numpy(inputs.pictures()).permute(0, 3, 1, 2) / 255)
+    np.testing.assert_allclose(logits, EXPECTED["logits"], atol=1e-4, rtol=0)
 
 
-def test_logits_through_bundle_inference(reference, imported, tmp_path):
-    for index, picture in enumerate(reference.pictures()):
+def test_logits_through_bundle_inference(imported, tmp_path):
+    for index, picture in enumerate(inputs.pictures()):
         Image.fromarray(picture).save(tmp_path / f"{index}.png")
     rows = screen(imported, tmp_path, tmp_path / "results", device="cpu")
-    found, expected = np.array([probabilities(row) for row in rows.values()]), np.array(reference.expected["logits"])
+    found, expected = np.array([probabilities(row) for row in rows.values()]), np.array(EXPECTED["logits"])
     np.testing.assert_allclose(logit(found[:, :6]), expected[:, :6], atol=1e-4, rtol=0)
     np.testing.assert_allclose(np.log(found[:, 6:]), np.log(softmax(expected[:, 6:], axis=1)), atol=1e-4, rtol=0)
 
 
-def test_losses_and_gradients(reference):
-    inputs = reference.loss_inputs()
-    for name in reference.expected["gradient_norms_of_total"]:
-        inputs[name].requires_grad_()
-    losses = PSScreen(torch.nn.Identity(), warmup_epochs=0).losses(**inputs)
-    assert {name: loss.item() for name, loss in losses.items()} == pytest.approx(reference.expected["losses"], abs=1e-5)
+def test_losses_and_gradients():
+    batch = inputs.loss_inputs()
+    for name in EXPECTED["gradient_norms_of_total"]:
+        batch[name].requires_grad_()
+    losses = PSScreen(torch.nn.Identity(), warmup_epochs=0).losses(**batch)
+    assert {name: loss.item() for name, loss in losses.items()} == pytest.approx(EXPECTED["losses"], abs=1e-5)
     losses["total"].backward()
-    for name, norm in reference.expected["gradient_norms_of_total"].items():
-        assert inputs[name].grad.norm().item() == pytest.approx(norm, rel=1e-3)
+    for name, norm in EXPECTED["gradient_norms_of_total"].items():
+        assert batch[name].grad.norm().item() == pytest.approx(norm, rel=1e-3)
 
 
-def test_metrics(reference, shared):
+def test_metrics(shared):
+    """The authors' test tables may not be passed on, so this one test needs a copy of them."""
     logits, labels, datasets, groups = [], [], [], {}
     tasks = dict(zip("NGCAHMD", DEFAULT_TASKS, strict=True))
     for group, tables in SCORED.items():
         for name, letters in tables.items():
             table = pd.read_csv(shared / "data/paper-splits/test" / f"{name}.csv")[list(tasks)]
-            logits.append(reference.table_logits(name, table.to_numpy()))
+            logits.append(inputs.table_logits(name, table.to_numpy()))
             for row in table.to_dict("records"):
                 labels.append(DEFAULT_TASKS.encode({tasks[key]: row[key] for key in letters if row[key] >= 0}))
             datasets += [name] * len(table)
             groups[name] = group
     metrics = compute_screening_metrics(np.concatenate(logits), labels, datasets=datasets, groups=groups)
-    for group, expected in reference.expected["metrics"].items():
+    for group, expected in EXPECTED["metrics"].items():
         assert {key: metrics["groups"][group][key] for key in expected} == pytest.approx(expected, abs=1e-5)

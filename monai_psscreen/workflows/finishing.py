@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from monai_psscreen.decisions import Decisions
-from monai_psscreen.engines.passes import Scored, score_dataset
 from monai_psscreen.errors import InputError
 from monai_psscreen.metrics.policy import fit_policy
 from monai_psscreen.metrics.policy_review import PolicyReview
@@ -16,7 +15,9 @@ from monai_psscreen.metrics.shift import Reference
 from monai_psscreen.model_info import CalibrationInfo, ModelInfo
 from monai_psscreen.networks import Backbone
 from monai_psscreen.store import StoredModel
-from monai_psscreen.workflows import TrainingData
+from monai_psscreen.workflows.passes import score_dataset
+from monai_psscreen.workflows.scoring import Scored
+from monai_psscreen.workflows.training import TrainingData
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ def finish_model(
         parts = [score_dataset(network, training, chosen, device=device)]
         if held_out:
             parts.append(score_dataset(network, validation, range(len(held_out)), device=device))
-        return Scored(*map(np.concatenate, zip(*parts, strict=True)))
+        return Scored.joined(parts)
 
     logits, pooled_features = score(model)
     sample = Sample(
