@@ -38,7 +38,7 @@ def describe(network: Any, tasks: Tasks, **facts: Any) -> ModelInfo:
     )
 
 
-def require_storable(network: Any, bundle_root: str | Path = ".") -> None:
+def require_storable(network: Any, bundle_root: str | Path) -> None:
     """Refuse a network that could not be loaded from this bundle once it is stored."""
     try:
         network_class(network_name(type(network)), Path(bundle_root).expanduser())

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 import torch
 from drawn_discs import draw_disc, photograph
-from muon import Muon
+from fixed_training import start_training
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -37,7 +37,7 @@ def train(*, steps: int, seed: int) -> CupMeter:
     random = np.random.default_rng(seed)
     torch.manual_seed(seed)
     meter = CupMeter(pretrained=False)
-    optimiser = Muon(meter, steps=steps)
+    take_step = start_training(meter, steps=steps)
     drawings = deque((drawing(meter, random) for _ in range(300)), maxlen=4000)
     losses = []
     for step in range(steps):
@@ -48,7 +48,7 @@ def train(*, steps: int, seed: int) -> CupMeter:
         for left_eyes in (views, masks):
             left_eyes[::2] = left_eyes[::2].flip(3)
         loss = outline_loss(meter.outline(views), masks)
-        optimiser.step(loss)
+        take_step(loss)
         losses.append(loss.item())
         if (step + 1) % 100 == 0:
             print(f"step {step + 1}: loss {np.mean(losses[-100:]):.4f}", flush=True)

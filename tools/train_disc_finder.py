@@ -15,7 +15,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 import torch
-from muon import Muon
+from fixed_training import start_training
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -269,7 +269,7 @@ def train(photos: np.ndarray, *, steps: int, seed: int) -> DiscFinder:
     random = np.random.default_rng(seed)
     torch.manual_seed(seed)
     finder = DiscFinder(pretrained=False)
-    optimiser = Muon(finder, steps=steps)
+    take_step = start_training(finder, steps=steps)
     finder.head.bias.data[0] = -4
 
     sources = [without_border(photo) for photo in photos]
@@ -293,7 +293,7 @@ def train(photos: np.ndarray, *, steps: int, seed: int) -> DiscFinder:
         with torch.autocast("cpu", torch.bfloat16):
             logits, votes = finder.votes(contrast)
         loss = vote_loss(logits, votes, centres)
-        optimiser.step(loss)
+        take_step(loss)
         losses.append(loss.item())
         if (step + 1) % 100 == 0:
             print(f"step {step + 1}: loss {np.mean(losses[-100:]):.3f}, {len(known)} photos labelled", flush=True)

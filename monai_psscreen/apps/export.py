@@ -13,9 +13,9 @@ from torch import nn
 from monai_psscreen.apps.quantization import quantize
 from monai_psscreen.data.folder_dataset import examine
 from monai_psscreen.data.synthetic import Camera, draw_findings, draw_fundus
-from monai_psscreen.engines import PhotoInferer
 from monai_psscreen.engines.runtimes import FEATURES, ONNX_FILES, import_onnx, load_runtime
 from monai_psscreen.errors import InputError
+from monai_psscreen.networks.inferer import PhotoInferer
 from monai_psscreen.store import StoredModel
 from monai_psscreen.transforms.dictionary import to_tensor
 from monai_psscreen.transforms.preparation import prepare_photo
@@ -97,13 +97,13 @@ def _to_onnx(network: Any, size: tuple[int, int]) -> Any:
             dynamo=True,
             verbose=False,
         )
-    program.optimize()  # the first pass leaves the transposes of weights that two views share, and int8 needs them gone
+    program.optimize()  # One pass leaves the transposes of weights that two views share, and int8 needs them gone.
     graph = program.model_proto
     for node in graph.graph.node:
         scope = "".join(entry.value for entry in node.metadata_props if entry.key == "namespace")
         parts = (f"{part}_" for part in ("attn", "backbone", "finder", "meters") if f".{part}" in scope)
         node.name = next(parts, "") + node.name
-        node.ClearField("metadata_props")  # stack traces, with this machine's paths
+        node.ClearField("metadata_props")  # They hold stack traces, with the user's paths.
     return graph
 
 

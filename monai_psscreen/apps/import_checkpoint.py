@@ -59,7 +59,7 @@ def _read(file: Path) -> dict[str, torch.Tensor]:
         return dict(content.get("state_dict", content))
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror}.") from error
-    except Exception as error:  # unpickling raises all kinds of errors on other files
+    except Exception as error:  # Unpickling raises all kinds of errors on other files.
         raise InputError(f"{file} is not a PyTorch checkpoint that holds only weights and numbers.") from error
 
 

@@ -19,12 +19,13 @@ def quantize(graph: Any, photos: list[np.ndarray]) -> Any:
     """Calibrate on prepared photos. A node's name starts with its part; the last convolution belongs to the head."""
     quantization = import_onnx("onnxruntime.quantization")
     graph = copy.deepcopy(graph)
-    del graph.graph.value_info[:]  # shapes are inferred again, and would clash where a weight is transposed
+    del graph.graph.value_info[:]  # Shapes are inferred again, and would clash where a weight is transposed.
     nodes = [node for node in graph.graph.node if not node.name.startswith(("finder_", "meters_"))]
     convolutions = [index for index, node in enumerate(nodes) if node.op_type == "Conv"]
-    is_transformer = sum(nodes[index].name.startswith("backbone_") for index in convolutions) <= 2 and any(
-        node.name.startswith("attn_") for node in nodes
-    )  # its one convolution embeds the patches, of each view
+    # A transformer's one convolution embeds the patches, once for each view.
+    has_attention = any(node.name.startswith("attn_") for node in nodes)
+    kernels = {nodes[index].input[1] for index in convolutions if nodes[index].name.startswith("backbone_")}
+    is_transformer = has_attention and len(kernels) <= 2
     _round_weights(graph, [] if is_transformer else [nodes[index] for index in convolutions[:-1]], photos)
     end = convolutions[-1] if len(convolutions) > 1 else len(nodes)
     feeds = _feeds(photos)
@@ -33,14 +34,14 @@ def quantize(graph: Any, photos: list[np.ndarray]) -> Any:
         def get_next(self) -> dict[str, np.ndarray] | None:
             return next(feeds, None)
 
-    logging.disable(logging.WARNING)  # it advises an optimisation that the exporter has done
+    logging.disable(logging.WARNING)  # ONNX Runtime advises an optimisation that the exporter has done.
     try:
         with tempfile.TemporaryDirectory() as folder:
             exact, quantized = Path(folder, "exact.onnx"), Path(folder, "int8.onnx")
             exact.write_bytes(graph.SerializeToString())
             options = {"weight_type": quantization.QuantType.QInt8, "per_channel": True, "reduce_range": True}
             backbone = nodes[convolutions[0] : end]
-            if is_transformer:  # whose activations have outliers that no fixed range suits
+            if is_transformer:  # Its activations have outliers that no fixed range suits.
                 products = [
                     node.name
                     for node in nodes
@@ -72,7 +73,7 @@ def _round_weights(graph: Any, convolutions: list[Any], photos: list[np.ndarray]
         rounded = np.rint(weight / step) * step
         by_group = means[node.input[0]].reshape(-1, weight.shape[1])
         shift = ((weight - rounded).sum((2, 3)) * by_group.repeat(len(weight) // len(by_group), axis=0)).sum(1)
-        # Under new names, because the exporter shares equal tensors.
+        # They get new names, because the exporter shares equal tensors.
         for position, values in ((1, rounded), (2, bias + shift)):
             node.input[position] = name = f"rounded_{index}_{position}"
             graph.graph.initializer.append(onnx.numpy_helper.from_array(values.astype(np.float32), name))

@@ -23,8 +23,6 @@ from monai_psscreen.transforms.augmentation import RandFundusAugmentd, to_unit_r
 from monai_psscreen.transforms.dictionary import to_tensor
 from monai_psscreen.utils.threads import map_in_threads
 
-__all__ = ["FrozenFeatureDataset"]
-
 logger = logging.getLogger(__name__)
 
 # The whole view costs most. So of more photos than this, only a share get it through another camera too.
@@ -80,8 +78,12 @@ class FrozenFeatureDataset(PhotoDataset):
     def _described(self, frozen: FrozenView) -> _CachedView:
         blank = _as_records(frozen(torch.zeros(1, 3, *self._size)))
         digest = hashlib.sha256(f"{frozen!r} {blank.dtype} {self._precision}".encode())
-        with suppress(OSError, TypeError):  # A user may edit a view's code, which changes none of its weights.
-            digest.update(inspect.getsource(type(frozen.view)).encode())
+        for member in vars(type(frozen.view)).values():  # A user may edit a view's class, which changes no weight.
+            if inspect.isfunction(member):
+                with suppress(OSError):
+                    digest.update(inspect.getsource(member).encode())
+            elif isinstance(member, float | int):
+                digest.update(repr(member).encode())
         for tensor in (*frozen.parameters(), *frozen.buffers()):
             digest.update(tensor.detach().numpy().tobytes())
         return _CachedView(frozen, digest.hexdigest(), blank.dtype)

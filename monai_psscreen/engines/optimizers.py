@@ -7,12 +7,10 @@ import torch
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
-from monai_psscreen.engines.inferer import to_device
 from monai_psscreen.errors import InputError
 from monai_psscreen.methods import Method
 from monai_psscreen.networks import Backbone
-
-__all__ = ["build_optimizer", "build_schedule"]
+from monai_psscreen.networks.inferer import to_device
 
 
 def build_optimizer(
@@ -38,7 +36,7 @@ def build_optimizer(
     if backbone_learning_rate is not None or layer_decay != 1:
         groups = _layerwise(groups, method, backbone_learning_rate or learning_rate, layer_decay)
     options: dict[str, Any] = {"lr": learning_rate, "weight_decay": weight_decay}
-    if name == "sgd":  # the fused one cannot start the momentum of a weight that gets its first gradient late
+    if name == "sgd":  # Fused SGD cannot start the momentum of a weight that gets its first gradient late.
         return torch.optim.SGD(groups, momentum=0.9, nesterov=True, **options)
     kind = torch.optim.AdamW if name == "adamw" else torch.optim.Adam
     return kind(groups, fused=device.type in ("cpu", "cuda"), **options)

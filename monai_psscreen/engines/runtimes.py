@@ -11,11 +11,9 @@ from timm.models.resnet import BasicBlock, Bottleneck
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from monai_psscreen.engines.inferer import to_device
 from monai_psscreen.errors import InputError
+from monai_psscreen.networks.inferer import to_device
 from monai_psscreen.store import StoredModel
-
-__all__ = ["load_runtime", "runtime_device"]
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +60,7 @@ def load_runtime(model: StoredModel, *, runtime: str = "torch", device: torch.de
         network = OnnxNetwork(path, runtime_device(runtime=runtime, device=torch.device(device)))
     except InputError:
         raise
-    except Exception as error:  # protobuf and ONNX Runtime raise many unrelated types
+    except Exception as error:  # Protobuf and ONNX Runtime raise many unrelated types.
         raise InputError(f"{path} is damaged ({str(error).splitlines()[0]}). {remedy}") from error
     if network.session.get_modelmeta().custom_metadata_map.get("weights_sha256") != digest:
         raise InputError(f"{path} was exported from other weights than the bundle's. {remedy}")
@@ -81,7 +79,7 @@ class OnnxNetwork(nn.Module):
         runtime = import_onnx("onnxruntime")
         options = runtime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # decoding needs the cores in between
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Decoding needs the idle cores.
         providers: list[Any] = ["CPUExecutionProvider"]
         if device.type == "cuda":
             providers.insert(0, (_CUDA, {"device_id": device.index or 0}))

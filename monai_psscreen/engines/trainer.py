@@ -16,15 +16,13 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from monai_psscreen.engines.inferer import PhotoInferer, to_device
 from monai_psscreen.errors import InputError
 from monai_psscreen.methods import Method
 from monai_psscreen.networks import Backbone
 from monai_psscreen.networks.base import ScreeningNetwork
+from monai_psscreen.networks.inferer import PhotoInferer, to_device
 from monai_psscreen.transforms.slots import PerPhotod, refuse_per_photo_transforms, refuse_photo_transforms
 from monai_psscreen.utils.devices import send, tune_for
-
-__all__ = ["DualStreamTrainer", "TrainerEvents"]
 
 logger = logging.getLogger(__name__)
 
@@ -210,7 +208,7 @@ def _should_compile(wanted: bool | str, method: Method, device: torch.device, op
     if wanted == "auto":
         try:
             torch.compile(lambda x: x + 1, **options)(torch.zeros(2, device=device))
-        except Exception as error:  # no Triton, C compiler or Python.h, or too old a GPU
+        except Exception as error:  # Triton, a C compiler or Python.h may be missing, or the GPU too old.
             cause = str(error).strip().partition("\n")[0]
             logger.warning("Training without compilation, which is slower, because a trial failed: %s", cause)
             return False

@@ -9,8 +9,6 @@ from torch.nn import functional as F
 from monai_psscreen.losses.comparison import known_bce
 from monai_psscreen.tasks import NEGATIVE, POSITIVE, UNKNOWN, Tasks
 
-__all__ = ["ClassificationLoss"]
-
 Kind = Literal["cross_entropy", "binary", "focal"]
 
 

@@ -4,8 +4,6 @@ import torch
 
 from monai_psscreen.losses.partial import VariantLoss
 
-__all__ = ["FeatureDistillationLoss"]
-
 
 class FeatureDistillationLoss(VariantLoss):
     """The biased squared maximum mean discrepancy per class, averaged over classes (equation 3).
@@ -18,7 +16,7 @@ class FeatureDistillationLoss(VariantLoss):
         size = len(features)
         points = torch.cat([features, perturbed_features]).float().transpose(0, 1)
         with torch.autocast("cuda" if points.is_cuda else "cpu", enabled=False):
-            points = points - points.mean(1, keepdim=True)  # keeps the expansion below from cancelling
+            points = points - points.mean(1, keepdim=True)  # Centring keeps the expansion below from cancelling.
             products = points @ points.transpose(1, 2)
         norms = products.diagonal(dim1=1, dim2=2)
         distances = (norms.unsqueeze(1) + norms.unsqueeze(2) - 2 * products).clamp(min=0)

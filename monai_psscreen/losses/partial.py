@@ -13,8 +13,6 @@ from torch.nn import functional as F
 
 from monai_psscreen.tasks import NEGATIVE, POSITIVE, UNKNOWN
 
-__all__ = ["PartialBCELoss", "PseudoLabelLoss", "SelfDistillationLoss"]
-
 Variant = Literal["code", "paper"]
 
 

@@ -10,8 +10,6 @@ from torch import nn
 
 from monai_psscreen.structures import UNKNOWN_PIXEL
 
-__all__ = ["EmbeddingLoss", "PartialDiceLoss"]
-
 _DICE = DiceLoss(batch=True, smooth_nr=1.0, smooth_dr=1.0)
 
 
@@ -58,7 +56,7 @@ class EmbeddingLoss(nn.Module):
         centres = (points * shares.unsqueeze(2)).sum(3)
         spread = (_length(points - centres.unsqueeze(3), 2) - self.pull_margin).relu().square()
         pull = (spread * shares).sum((1, 2)) / count.clamp(min=1)
-        pairs = (present.unsqueeze(1) * present.unsqueeze(2)).triu(1)  # each stands for two ordered pairs
+        pairs = (present.unsqueeze(1) * present.unsqueeze(2)).triu(1)  # Each stands for two ordered pairs.
         crowding = (self.push_margin - _length(centres.unsqueeze(1) - centres.unsqueeze(2), 3)).relu().square()
         push = (crowding * pairs).sum((1, 2)) / (count * (count - 1)).clamp(min=1)
         size = (_length(centres, 2) * present).sum(1) / count.clamp(min=1)

@@ -9,8 +9,6 @@ from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.losses.known import Loss, on_known_labels
 from monai_psscreen.networks.base import ScreeningNetwork
 
-__all__ = ["Method"]
-
 
 class Method(nn.Module):
     """Holds a network, and turns a batch into named losses. Training-only state belongs here, not in the network.

@@ -13,8 +13,6 @@ from monai_psscreen.methods.pseudo_masks import confident_mask, ups_selection
 from monai_psscreen.networks.gcnet.segmenting import SegmentingNetwork
 from monai_psscreen.structures import UNKNOWN_PIXEL
 
-__all__ = ["UPS", "GCNet"]
-
 _UPS_PASSES = 10
 
 

@@ -12,8 +12,6 @@ from monai_psscreen.methods.base import Method
 from monai_psscreen.networks import PSScreenNet, ScreeningNetwork
 from monai_psscreen.tasks import DEFAULT_TASKS, UNKNOWN, Tasks
 
-__all__ = ["PSScreen"]
-
 
 class PSScreen(Method):
     """Classification on the plain stream, plus three weighted terms that tie the perturbed one to it (equation 7).

@@ -17,8 +17,6 @@ from monai_psscreen.networks.psscreen.probe import GlobalLinear
 from monai_psscreen.settings import Validated
 from monai_psscreen.tasks import NEGATIVE, POSITIVE, UNKNOWN, Task
 
-__all__ = ["CrossSitePSScreen", "RobustPSScreen"]
-
 logger = logging.getLogger(__name__)
 
 

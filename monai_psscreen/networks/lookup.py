@@ -4,9 +4,11 @@ A name is that of a class in ``monai_psscreen.networks``, such as ``PSScreenNet`
 bundle's own ``scripts`` folder. Nothing else can be named, so a ``models`` folder alone cannot run code.
 """
 
-import importlib
+import importlib.util
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -41,17 +43,29 @@ def _import_script(name: str, bundle_root: Path) -> Any:
     path = bundle_root.joinpath(*name.split(".")).with_suffix(".py")
     if not path.is_file():
         raise InputError(f"The network is defined in {name}, and the bundle has no {path}. Copy that file there.")
-    imported = getattr(sys.modules.get(name), "__file__", None)
-    if imported and Path(imported).resolve() == path.resolve():
-        return sys.modules[name]
-    for other in [other for other in sys.modules if other.partition(".")[0] == "scripts"]:
-        del sys.modules[other]
-    sys.modules["scripts"] = package = ModuleType("scripts")
-    package.__path__ = [str(bundle_root / "scripts")]
-    importlib.invalidate_caches()
     try:
-        return importlib.import_module(name)
+        with suppress(ImportError, ValueError):
+            spec = importlib.util.find_spec(name)
+            if spec and spec.origin and Path(spec.origin).resolve() == path.resolve():
+                return importlib.import_module(name)
+        with _scripts_of(bundle_root):
+            return importlib.import_module(name)
     except (ImportError, SyntaxError) as error:
         raise InputError(f"Cannot import {path}: {error}.") from error
+
+
+@contextmanager
+def _scripts_of(bundle_root: Path) -> Iterator[None]:
+    """Within this block, ``scripts`` is that bundle's folder."""
+
+    def remove_imported() -> dict[str, ModuleType]:
+        return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] == "scripts"}
+
+    others = remove_imported()
+    sys.modules["scripts"] = package = ModuleType("scripts")
+    package.__path__ = [str(bundle_root / "scripts")]
+    try:
+        yield
     finally:
-        del sys.modules["scripts"]  # A config that is opened later must find its own bundle's package.
+        remove_imported()
+        sys.modules.update(others)

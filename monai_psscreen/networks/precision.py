@@ -11,7 +11,7 @@ def fastest_precision(device: torch.device) -> str:
     """bfloat16 where the processor has instructions for it. Elsewhere it is emulated, and slower than float32."""
     if device.type == "cuda":
         return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
-    capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()  # older releases cannot say
+    capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()  # Older releases cannot say.
     return "bfloat16" if capabilities.get("avx512_bf16") else "float32"
 
 

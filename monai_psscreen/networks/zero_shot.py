@@ -144,7 +144,7 @@ class Flair(ZeroShotModel):
         states = self.text_model.model(
             tokens["input_ids"], tokens["attention_mask"], output_hidden_states=True
         ).hidden_states
-        pooled = torch.stack([states[1], states[2], states[-1]]).mean((0, 2))  # padding included, as it was trained
+        pooled = torch.stack([states[1], states[2], states[-1]]).mean((0, 2))  # FLAIR was trained with padding.
         return self.text_model.projection_head_text.projection(F.normalize(pooled, dim=-1))
 
 
@@ -157,7 +157,7 @@ def load_zero_shot(name: str, source: str | None = None) -> ZeroShotModel:
         return MODELS[name](source).eval()
     except InputError:
         raise
-    except Exception as error:  # the hub's client raises many unrelated types
+    except Exception as error:  # The hub's client raises many unrelated types.
         raise InputError(
             f"Cannot load {name} from {source}: {error}\nDownload it on another machine "
             "(hf download NAME --local-dir FOLDER) and give the folder as weights: in the study file."

@@ -14,7 +14,7 @@ from monai_psscreen.transforms.dictionary import to_tensor
 from monai_psscreen.transforms.preparation import Geometry
 
 COLOURS = {"disc": "blue", "cup": "green"}
-_SIDE = 256  # the masks are enlarged to this, so that their edges are smooth
+_SIDE = 256  # The masks are enlarged to this, so that their edges are smooth.
 
 
 class CupOutlines(NamedTuple):

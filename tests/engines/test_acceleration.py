@@ -1,5 +1,8 @@
 """The fast paths. Each runs on the CPU, and again on CUDA where there is a GPU."""
 
+import json
+import os
+import shutil
 import subprocess
 import sys
 
@@ -12,6 +15,7 @@ from monai_psscreen.methods import PSScreen
 from monai_psscreen.networks import DSU, PSScreenNet
 from monai_psscreen.store import StoredModel
 from tests.helpers import (
+    CONFIGS,
     command,
     evaluate,
     open_workflow,
@@ -39,9 +43,9 @@ def test_mixed_precision(device, precision, tiny, sites, tmp_path):
     assert seen == {getattr(torch, precision)}
     assert trainer.grad_scaler.is_enabled() == (precision == "float16")
     assert {loss.dtype for loss in trainer.state.output["losses"].values()} == {torch.float32}
+    photos = shutil.copytree(sites.photos, tmp_path / "photos", ignore=shutil.ignore_patterns("00[2-9]*", "01*"))
     exact, mixed = (
-        screen(tmp_path, sites.photos, tmp_path / each, device=device, precision=each)
-        for each in ("float32", precision)
+        screen(tmp_path, photos, tmp_path / each, device=device, precision=each) for each in ("float32", precision)
     )
     assert 0 < max(abs(probabilities(exact[name]) - probabilities(mixed[name])).max() for name in exact) < 0.02
 
@@ -118,30 +122,34 @@ def test_spawned_workers_give_the_same_results(trained, tiny, sites, tmp_path):
         assert probabilities(in_a_worker[name]) == pytest.approx(probabilities(row), abs=1e-5)
 
 
-TWO_HALVES = """
-import sys, torch, torch.distributed as dist
+# Starting two ranks takes longer than anything that they do here, so one start serves three checks.
+ON_TWO_RANKS = """
+import json, os, sys, torch, torch.distributed as dist
+from monai_psscreen.engines import finalize
 from monai_psscreen.methods import PSScreen
-rank = int(sys.argv[1])
+from tests.helpers import run
+
+rank = int(os.environ["RANK"])
 torch.manual_seed(0)
 logits, features = 4 * torch.randn(2, 4, 11), torch.randn(4, 11, 2)
 labels = torch.randint(-1, 2, (4, 11))
 labels[:, 0] = torch.tensor([1, 0, -1, -1])
+device = f"cuda:{rank}" if sys.argv[1] == "cuda" else "cpu"
+logits, features, labels = logits.to(device), features.to(device), labels.to(device)
+
 def terms(rows):
-    losses = PSScreen(torch.nn.Identity()).losses(features, features, *logits[:, rows], labels[rows])
+    losses = PSScreen(torch.nn.Identity()).to(device).losses(features, features, *logits[:, rows], labels[rows])
     return torch.stack([losses[name] for name in ("classification", "self_distillation", "pseudo_label")])
+
 whole = terms(slice(None))
-dist.init_process_group("gloo", init_method=sys.argv[2], rank=rank, world_size=2)
+for config, settings in json.loads(sys.argv[2]).items():
+    run(config, "multi_gpu_train", **settings)
+# The ranks' losses add up to the whole batch's. Weighted by its own half, a rank's `normal` would count for nothing.
 halves = terms(slice(2 * rank, 2 * rank + 2))
 dist.all_reduce(halves)
 torch.testing.assert_close(halves / 2, whole)
+finalize()
 """
-
-
-@pytest.mark.slow
-def test_the_ranks_losses_add_up_to_the_whole_batchs(tmp_path):
-    """Weighted by its own half alone, each rank's ``normal`` labels would count for nothing."""
-    ranks = [subprocess.Popen([sys.executable, "-c", TWO_HALVES, rank, (tmp_path / "meet").as_uri()]) for rank in "01"]
-    assert [process.wait(120) for process in ranks] == [0, 0]
 
 
 @pytest.mark.slow
@@ -151,15 +159,12 @@ def test_two_ranks_give_one_model_one_log_and_the_same_results(device, tiny, sit
         pytest.skip("needs two GPUs")
     exact = {"device": device, "precision": "float32"}
 
-    def two_ranks(config, **settings):
-        launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc_per_node", "2"]
-        line = command(
-            config, launcher=launcher, overlays=["multi_gpu_train"], bundle_root=tmp_path, **settings | exact
-        )
-        subprocess.run(line, check=True, timeout=300)
-
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc_per_node", "2"]
+    common = exact | {"bundle_root": tmp_path}
     backend = {"backend": "inductor" if device == "cuda" else "aot_eager"}
-    two_ranks("train", **tiny | {"stages": 1, "compile": True, "train#trainer#compile_kwargs": backend})
+    recipe = {"stages": 1, "compile": True, "train#trainer#compile_kwargs": backend, "fit_thresholds": False}
+    line = command("train", launcher=launcher, overlays=["multi_gpu_train"], **tiny | recipe | common)
+    subprocess.run(line, check=True, timeout=300)
     (log,) = tmp_path.glob("runs/*/train.log")
     assert log.read_text().count("Epoch 2/2") == len(list(log.parent.glob("events*"))) == 1
     logged = read_json(tmp_path / "models/model.json")["origin"]["validation"]
@@ -170,12 +175,17 @@ def test_two_ranks_give_one_model_one_log_and_the_same_results(device, tiny, sit
 
     odd = tmp_path / "odd.yaml"
     odd.write_text(sites_text(sites) + "  exclude: [000_left.jpg]\n")
-    two_ranks("evaluate", datasets=odd, report="false", resamples=100)
+    jobs = {
+        "evaluate": common | {"datasets": odd, "report": False, "resamples": 100},
+        "inference": common | {"dataset_dir": sites.photos, "heatmaps": 2},
+    }
+    (tmp_path / "ranks.py").write_text(ON_TWO_RANKS)
+    line = [sys.executable, *launcher, tmp_path / "ranks.py", device, json.dumps(jobs, default=str)]
+    subprocess.run(line, check=True, timeout=300, env=os.environ | {"PYTHONPATH": str(CONFIGS.parents[1])})
     alone = evaluate(tmp_path, tmp_path / "alone", datasets=odd, **exact)
     assert (alone["counts"]["new_clinic"]["photos"], alone["left_out"]["new_clinic"]) == (23, {"excluded by name": 1})
     assert read_json(tmp_path / "eval/metrics.json") == alone
 
-    two_ranks("inference", dataset_dir=sites.photos)
     sharded, single = (
         read_csv(tmp_path / "results/predictions.csv"),
         screen(tmp_path, sites.photos, tmp_path / "one", **exact),

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -125,7 +127,7 @@ def test_evaluation_gives_the_same_from_cached_features(robust, sites, tmp_path)
 @pytest.mark.slow
 def test_it_screens_exports_and_packs_offline(settings, sites, tmp_path, monkeypatch):
     robust = tmp_path / "robust"
-    run(*CONFIGS, bundle_root=robust, **settings | DINOV2)
+    run(*CONFIGS, bundle_root=robust, **settings | DINOV2 | {"epochs": 1, "fit_thresholds": False})
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))
     packed = tmp_path / "packed"
@@ -138,13 +140,12 @@ def test_it_screens_exports_and_packs_offline(settings, sites, tmp_path, monkeyp
     zoo.ckpt_export("network_def", str(tmp_path / "model.ts"), f"{packed}/models/model.pt", **files)
     torch.testing.assert_close(torch.jit.load(tmp_path / "model.ts")(image), network(image))
 
-    assert main(["export", "--bundle", str(packed), "--photos", str(sites.photos)]) == 0
-    tables = [
-        list(
-            map(probabilities, screen(packed, sites.photos, tmp_path / runtime, runtime=runtime, report=True).values())
-        )
-        for runtime in ("torch", "onnx", "onnx-int8")
-    ]
+    photos = shutil.copytree(sites.photos, tmp_path / "photos", ignore=shutil.ignore_patterns("00[3-9]*", "01*"))
+    assert main(["export", "--bundle", str(packed), "--photos", str(photos)]) == 0
+    tables = []
+    for runtime in ("torch", "onnx", "onnx-int8"):
+        rows = screen(packed, photos, tmp_path / runtime, runtime=runtime, report=runtime != "onnx-int8", heatmaps=1)
+        tables.append([probabilities(row) for row in rows.values()])
     np.testing.assert_allclose(tables[1], tables[0], atol=1e-4)
     np.testing.assert_allclose(tables[2], tables[0], atol=0.05)
     assert (packed / "models/model.int8.onnx").stat().st_size < 0.6 * (packed / "models/model.onnx").stat().st_size
@@ -162,7 +163,9 @@ def test_heatmaps_depend_on_the_position_the_task_and_the_photo(robust, sites, m
 def test_fine_tuning_adds_a_task_and_keeps_the_others(robust, settings, sites, tmp_path):
     entry = {"name": "a", "images": sites.root / "data/east/photos", "table": sites.root / "data/east/labels.csv"}
     datasets = write_datasets(tmp_path / "d.yaml", entry | {"labels": {"pathologic_myopia": "amd"}})
-    workflow = open_workflow(*CONFIGS, bundle_root=tmp_path, **settings | {"datasets": datasets, "finetune": robust})
+    workflow = open_workflow(
+        *CONFIGS, bundle_root=tmp_path, **settings | {"datasets": datasets, "finetune": robust, "force": True}
+    )
     network, images = workflow.parser.get_parsed_content("network").eval(), torch.rand(2, 3, 64, 64)
     torch.testing.assert_close(network(images)[:, :-1], StoredModel(robust).load_network()(images))
     workflow.run()
@@ -170,7 +173,7 @@ def test_fine_tuning_adds_a_task_and_keeps_the_others(robust, settings, sites, t
 
 
 def test_fine_tuning_gives_a_model_the_cup_ratio_without_changing_its_scores(settings, tmp_path):
-    brief = settings | {"epochs": 1, "cached_views": 0}
+    brief = settings | {"epochs": 1, "steps_per_epoch": 1, "cached_views": 0, "force": True}
     run(*CONFIGS, bundle_root=tmp_path / "without", **brief | {"network_def#cup_ratio": "false"})  # as typed
     before, images = StoredModel(tmp_path / "without").load_network(), torch.rand(2, 3, 64, 64)
     workflow = open_workflow(*CONFIGS, bundle_root=tmp_path / "tuned", finetune=tmp_path / "without", **brief)

@@ -47,9 +47,11 @@ def test_contract(name, dsu_points, tmp_path):
 @pytest.mark.parametrize("name", ["test_resnet", "test_vit", *map(large, ["test_convnext", "regnetx_002", *LARGE])])
 def test_onnx_gives_the_same_logits(name):
     torch.manual_seed(0)
-    # Later stages add no new operation, and exporting some takes minutes.
-    stages = 1 if name == "vmamba_tiny" else 2
+    # Later stages and repeated blocks add no new operation, and exporting some takes minutes.
+    stages = 1 if name == "vmamba_tiny" or "vit" in name else 2
     network = PSScreenNet(backbone=name, text_width=8, head_width=16, image_size=SIZE, stages=stages).eval()
+    if name == "vmamba_tiny":
+        del network.backbone.parts[1][-2]
     images = torch.rand(3, 3, *SIZE)
     logits = network(images).detach()
     session = onnxruntime.InferenceSession(_to_onnx(network, SIZE).SerializeToString())

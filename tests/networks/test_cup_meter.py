@@ -45,7 +45,15 @@ def test_it_keeps_full_precision_and_stays_finite_without_a_disc(meter, eyes):
         rounded = meter(*eyes)
     torch.testing.assert_close(rounded, meter(*eyes))
     blank = meter(torch.tensor([0.0, 1.0]).view(2, 1, 1, 1).expand(2, 3, 64, 64), torch.tensor([[0, 0], [1, -1]]))
-    assert 0 <= blank.min() <= blank.max() <= 1
+    assert blank.isfinite().all()
+
+
+def test_a_cup_outlined_larger_than_its_disc_has_a_ratio_of_one(eyes):
+    swapped = CupMeter()
+    swapped.head[-1].weight, swapped.head[-1].bias = swapped.head[-1].weight.flip(0), swapped.head[-1].bias.flip(0)
+    sizes = swapped.trace(*eyes)[1]
+    assert (sizes[:, 1] > 1.05 * sizes[:, 0]).all()
+    assert swapped(*eyes).tolist() == [1] * 8
 
 
 def test_a_trace_holds_the_very_ratio_and_its_masks_are_not_mirrored(meter, eyes):

@@ -12,8 +12,6 @@ from monai_psscreen.methods.base import Method
 from monai_psscreen.networks import ClassMapNet
 from monai_psscreen.tasks import POSITIVE, UNKNOWN
 
-__all__ = ["BoostLU"]
-
 
 class BoostLU(Method):
     """Take unknown labels as negative, except those with the largest losses, which are probably positive.
@@ -37,13 +35,9 @@ class BoostLU(Method):
         self.register_buffer("_relabelled", torch.zeros(photos, network.classifier.out_channels, dtype=torch.uint8))
 
     def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:
-        return [
-            {
-                "params": [weight for weight in self.network.backbone.parameters() if weight.requires_grad],
-                "lr": learning_rate,
-            },
-            {"params": list(self.network.classifier.parameters()), "lr": 10 * learning_rate},
-        ]
+        backbone = [weight for weight in self.network.backbone.parameters() if weight.requires_grad]
+        classifier = list(self.network.classifier.parameters())
+        return [{"params": backbone, "lr": learning_rate}, {"params": classifier, "lr": 10 * learning_rate}]
 
     def forward(self, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         logits = self.network(batch["image"]).float()

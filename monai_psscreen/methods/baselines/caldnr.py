@@ -8,8 +8,6 @@ from monai_psscreen.methods.baselines.memory import FeatureQueue
 from monai_psscreen.networks import PSScreenNet
 from monai_psscreen.tasks import NEGATIVE, POSITIVE, UNKNOWN
 
-__all__ = ["CALDNR"]
-
 
 class CALDNR(Method):
     """Take unknown labels as negative; then omit, or turn positive, those whose features resemble the positives'."""

@@ -14,8 +14,6 @@ from monai_psscreen.networks import PixelShuffleNet
 from monai_psscreen.networks.gcnet.segmenting import resized
 from monai_psscreen.structures import UNKNOWN_PIXEL
 
-__all__ = ["CCT"]
-
 # Each takes the encoder's map, where the main decoder sees a structure, and the decoder that will get the result.
 Perturbation = Callable[[torch.Tensor, torch.Tensor, nn.Module], torch.Tensor]
 
@@ -77,7 +75,7 @@ class CCT(ClassificationMethod):
         maps, mask = self.network.backbone(batch["image"]), batch["mask"][:, 0].long()
         outputs = self.network.decode(maps, list(mask.shape[1:]))
         logits, unmasked = outputs["segmentation"].float(), ~batch["has_mask"]
-        # Summed apart, because CUDA's own sum is refused where algorithms must be deterministic.
+        # The sum is a separate step, because CUDA's own is refused where algorithms must be deterministic.
         losses = F.cross_entropy(logits, mask, ignore_index=UNKNOWN_PIXEL, reduction="none").sum()
         terms = {
             "classification": self._classification(outputs["logits"], batch["label"]),

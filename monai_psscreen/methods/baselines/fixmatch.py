@@ -11,8 +11,6 @@ from monai_psscreen.methods.pseudo_masks import confident_mask
 from monai_psscreen.structures import UNKNOWN_PIXEL
 from monai_psscreen.transforms.strong import strong_view, warp_mask
 
-__all__ = ["FixMatch"]
-
 
 class FixMatch(ClassificationMethod):
     """In a photo without a mask, the confident pixels teach a strongly augmented view of it.
@@ -34,7 +32,7 @@ class FixMatch(ClassificationMethod):
         guesses = confident_mask(weak[unmasked], self._threshold)
         for guess, (_, moves) in zip(guesses, views, strict=True):
             guess.copy_(warp_mask(guess, moves))
-        # Summed apart, because CUDA's own sum is refused where algorithms must be deterministic.
+        # The sum is a separate step, because CUDA's own is refused where algorithms must be deterministic.
         losses = F.cross_entropy(strong.float(), guesses[:, 0], ignore_index=UNKNOWN_PIXEL, reduction="none").sum()
         return self.with_total(
             {

@@ -10,8 +10,6 @@ from monai_psscreen.methods.baselines.memory import Prototypes
 from monai_psscreen.methods.baselines.sst import Cooccurrence, GraphMethod, with_discoveries
 from monai_psscreen.networks import GraphNet
 
-__all__ = ["HST"]
-
 
 class HST(GraphMethod):
     """As :class:`SST`, with prototypes in place of the queue, and with two thresholds that are learnt."""

@@ -12,8 +12,6 @@ from monai_psscreen.methods.baselines.sst import GraphMethod
 from monai_psscreen.networks import GraphNet
 from monai_psscreen.tasks import POSITIVE, UNKNOWN
 
-__all__ = ["SARB"]
-
 
 class SARB(GraphMethod):
     """Blend the feature of an unknown class with one that shows it, from another photo or from a prototype."""
@@ -40,7 +38,7 @@ class SARB(GraphMethod):
 
             candidates = unknown & (self._prototypes.counts > 0)
             drawn = (torch.rand(labels.shape, device=labels.device) + candidates).argmax(1)
-            prototypes = self._prototypes.pick(int(torch.randint(2520, ())))  # even for any count up to ten
+            prototypes = self._prototypes.pick(int(torch.randint(2520, ())))  # Every count up to ten divides 2520.
             one_each = F.one_hot(drawn, labels.shape[1]).bool() & candidates
             terms["prototype_blend"] = self._blend(features, labels, prototypes, one_each, beta)
         return self.with_total(terms)

@@ -12,8 +12,6 @@ from monai_psscreen.networks import GraphNet
 from monai_psscreen.networks.psscreen.decoupling import ClasswiseLinear
 from monai_psscreen.tasks import POSITIVE, UNKNOWN
 
-__all__ = ["SST"]
-
 
 def with_discoveries(labels: torch.Tensor, discovered: torch.Tensor) -> torch.Tensor:
     """The labels, with the unknown ones that were discovered set to positive."""
@@ -32,7 +30,7 @@ class GraphMethod(Method):
         self._dataset = dataset
         self._classification = self.classification_loss(loss, known_bce)
         labels = dataset.labels()
-        labelled = (labels != UNKNOWN).any(0)  # a fine-tuned network keeps the edges that this data says nothing about
+        labelled = (labels != UNKNOWN).any(0)  # A fine-tuned network keeps the edges that this data says nothing about.
         network.adjacency.copy_(cooccurrence(labels).where(labelled & labelled.unsqueeze(1), network.adjacency.cpu()))
 
     @property

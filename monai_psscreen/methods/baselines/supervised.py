@@ -12,8 +12,6 @@ from monai_psscreen.methods.base import Method
 from monai_psscreen.networks import PerTaskNet
 from monai_psscreen.tasks import UNKNOWN, Tasks
 
-__all__ = ["LabelsOnly", "MultiHeads", "MultiNets", "Probe"]
-
 
 class ClassificationMethod(Method):
     """Has a classification loss over each task's classes.
@@ -66,7 +64,7 @@ class MultiNets(Method):
         self._tasks = tasks
 
     def forward(self, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-        # Tied to a parameter, so that a batch without any label still has a gradient to take.
+        # This is tied to a parameter, so that a batch without any label still has a gradient to take.
         zero = 0 * self.network.classifiers[0].bias.sum()
         losses = {}
         for index, name in enumerate(self._tasks):

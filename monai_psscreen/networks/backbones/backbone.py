@@ -22,8 +22,6 @@ from monai_psscreen.networks.backbones.pretrained import (
 from monai_psscreen.networks.backbones.stages import NoClassToken, cut_into_stages
 from monai_psscreen.networks.view import NetworkInput
 
-__all__ = ["Backbone"]
-
 logger = logging.getLogger(__name__)
 
 

@@ -5,8 +5,6 @@ from typing import Any
 import torch
 from torch import nn
 
-__all__ = ["DSU"]
-
 
 class _Moments(torch.autograd.Function):
     """Each image's and channel's mean and unbiased variance. On a CPU, autograd's own is several times slower."""
@@ -66,5 +64,5 @@ class DSU(nn.Module):
         return (exact * (1 + stretch)).add_(noise[1] * self._spread(mean) - mean * stretch).to(x.dtype)
 
     def _spread(self, statistic: torch.Tensor) -> torch.Tensor:
-        correction = min(len(statistic) - 1, 1)  # one image has no unbiased variance
+        correction = min(len(statistic) - 1, 1)  # One image has no unbiased variance.
         return (statistic.var(0, keepdim=True, correction=correction) + self.eps).sqrt()

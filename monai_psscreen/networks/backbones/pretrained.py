@@ -59,7 +59,7 @@ def create_classifier(name: str, *, pretrained: bool | str | Path, size: tuple[i
 def _from_hub(name: str) -> Path:
     try:
         return Path(hf_hub_download(name, "model.safetensors"))
-    except Exception as error:  # the hub's client raises many unrelated types
+    except Exception as error:  # The hub's client raises many unrelated types.
         raise _no_weights(name, error) from error
 
 
@@ -77,7 +77,7 @@ def _from_timm(name: str, download: bool, size: tuple[int, int]) -> nn.Module:
         with torch.device("meta"):
             outline: Any = timm.create_model(name)
         options: dict[str, Any] = {}
-        if "img_size" in inspect.signature(type(outline)).parameters:  # such a model is built for one size
+        if "img_size" in inspect.signature(type(outline)).parameters:  # Such a model is built for one size.
             patch = outline.patch_embed.patch_size if isinstance(outline, timm.models.VisionTransformer) else (1, 1)
             options["img_size"] = tuple(round(side / step) * step for side, step in zip(size, patch, strict=True))
         if not download:
@@ -86,7 +86,7 @@ def _from_timm(name: str, download: bool, size: tuple[int, int]) -> nn.Module:
         raise InputError(f"backbone: timm cannot build {name} for photos of {size[1]} x {size[0]}: {error}") from error
     try:
         return timm.create_model(name, pretrained=True, **options)
-    except Exception as error:  # the hub's client raises many unrelated types
+    except Exception as error:  # The hub's client raises many unrelated types.
         raise _no_weights(name, error) from error
 
 

@@ -30,7 +30,7 @@ def cut_into_stages(model: Any, size: tuple[int, int], stages: int | None = None
     """None for a model whose top-level parts do not simply run one after the other."""
     stem: list[nn.Module]
     body: list[Any]
-    if isinstance(model, ResNet):  # PSScreen also perturbs between the first convolution and its batch norm
+    if isinstance(model, ResNet):  # PSScreen also perturbs between the first convolution and its batch norm.
         stem = [model.conv1, nn.Sequential(model.bn1, model.act1, model.maxpool)]
         body = [model.layer1, model.layer2, model.layer3, model.layer4]
         return Stages(stem, body, [cast(int, info["num_chs"]) for info in model.feature_info[1:]])
@@ -56,7 +56,7 @@ def _listed_stages(model: Any, size: tuple[int, int]) -> Stages | None:
     if len(levels) < 2 or not all(level["module"] in pieces for level in levels):
         return None
     ends = [names.index(level["module"]) + 1 for level in levels]
-    if levels[0]["module"].endswith(".0"):  # the first level is a stage, and what comes before it is the stem
+    if levels[0]["module"].endswith(".0"):  # The first level is a stage, and what comes before it is the stem.
         ends.insert(0, ends[0] - 1)
     stem, *body = (modules[start:end] for start, end in pairwise([0, *ends]))
     channels = [level["num_chs"] for level in levels[-len(body) :]]
@@ -85,7 +85,7 @@ def _reproduces(model: Any, modules: list[nn.Module], size: tuple[int, int], cha
     try:
         model.eval().forward_features(image)
         nn.Sequential(*modules)(image)
-    except Exception:  # a part that is run out of its place may fail in any way
+    except Exception:  # A part that is run out of order may fail in any way.
         return False
     finally:
         hook.remove()
@@ -102,7 +102,7 @@ class _TokenStem(nn.Module):
         self.size = list(embedding.patch_embed.img_size)
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
-        if list(image.shape[2:]) != self.size:  # a whole number of patches, without shifting the photo's geometry
+        if list(image.shape[2:]) != self.size:  # Resizing gives whole patches, and shifts nothing as a crop would.
             image = F.interpolate(image, self.size, mode="bilinear")
         return self.embedding.forward_features(image).transpose(1, 2).unsqueeze(-1)
 
@@ -124,25 +124,25 @@ class NoClassToken(nn.Module):
 
 
 class _TokensToMap(nn.Module):
-    def __init__(self, norm: nn.Module, grid: tuple[int, int], class_width: int) -> None:
+    def __init__(self, model: Any) -> None:
         super().__init__()
-        self.class_width = class_width
-        self.norm = norm
-        self.height, self.width = grid
+        self.class_width = model.embed_dim * model.has_class_token
+        self.norm = model.norm
+        self.prefix_tokens = model.num_prefix_tokens
+        self.columns = model.patch_embed.grid_size[1]
 
     def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         tokens = self.norm(x.squeeze(-1).transpose(1, 2))
-        patches = tokens[:, -self.height * self.width :]
-        feature_map = patches.transpose(1, 2).reshape(-1, x.shape[1], self.height, self.width)
+        feature_map = tokens[:, self.prefix_tokens :].transpose(1, 2).unflatten(2, [-1, self.columns])
         return feature_map, tokens[:, 0, : self.class_width]
 
 
 def _transformer_stages(model: Any, stages: int | None) -> Stages:
     """Each block is a stage, and DSU follows each quarter of them."""
     body: list[nn.Module] = [_TokenStage(block) for block in model.blocks]
-    if stages and stages < len(body):  # the norm's scale and shift were learnt for the last block
+    if stages and stages < len(body):  # The norm's scale and shift were learnt for the last block.
         model.norm = nn.LayerNorm(model.embed_dim, eps=1e-6)
-    finish = _TokensToMap(model.norm, model.patch_embed.grid_size, model.embed_dim * model.has_class_token)
+    finish = _TokensToMap(model)
     model.blocks, model.attn_pool = nn.Sequential(), None
     model.norm = model.fc_norm = model.head = nn.Identity()
     return Stages([_TokenStem(model)], body, [model.embed_dim] * len(body), finish, max(len(body) // 4, 1))

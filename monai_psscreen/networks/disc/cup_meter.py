@@ -23,7 +23,7 @@ class CupMeter(nn.Module):
         super().__init__()
         self.measurement = CUP_TO_DISC
         self.side = 64
-        self.disc_share = 0.55  # of the view's height
+        self.disc_share = 0.55  # The disc is zoomed to this share of the view's height.
         self.fine = nn.Sequential(FixedConv(4, 24, kernel=4, stride=2), nn.ReLU(), FixedResidual(24, dilation=1))
         self.coarse = nn.Sequential(
             FixedConv(24, 48, kernel=4, stride=2),

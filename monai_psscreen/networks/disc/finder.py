@@ -10,8 +10,6 @@ from torch.nn import functional as F
 
 from monai_psscreen.networks.disc.fixed_layers import FixedConv, FixedResidual, shipped_weights
 
-__all__ = ["UNSURE_BELOW", "DiscFinder", "disc_view"]
-
 UNSURE_BELOW = 0.5
 
 
@@ -62,7 +60,7 @@ class DiscFinder(nn.Module):
         return output[:, 0].flatten(1), (cells + 0.1 * output[:, 1:].permute(0, 2, 3, 1)).flatten(1, 2)
 
     def _locate(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        # Two steps, as antialiased resizing differs between runtimes.
+        # Shrinking takes two steps, because antialiased resizing differs between runtimes.
         small = F.avg_pool2d(F.interpolate(image.detach().float(), size=[256, 256], mode="bilinear"), 2)
         logits, votes = self.votes(local_contrast(small))
         shares = logits.softmax(1)

@@ -11,8 +11,6 @@ from monai_psscreen.networks.backbones.backbone import Backbone
 from monai_psscreen.networks.base import ScreeningNetwork
 from monai_psscreen.networks.gcnet.segmenting import Decoder, SegmentingNetwork, classifier, resized
 
-__all__ = ["EncoderDecoderNet", "PixelShuffleNet", "PooledNet"]
-
 
 class PooledNet(ScreeningNetwork):
     """Any backbone, average pooling and GCNet's classifier. Its attention is the map's strength, for every output."""
@@ -67,7 +65,7 @@ class PixelShuffleNet(SegmentingNetwork):
         layers: list[nn.Module] = [nn.Conv2d(self.backbone.out_channels, structures, 1, bias=False)]
         for doubling in range(self.arguments["output_stride"].bit_length() - 1):
             spread = nn.Conv2d(structures, 4 * structures, 1)
-            for weight in spread.parameters():  # four equal copies, so that no checkerboard has to be unlearnt
+            for weight in spread.parameters():  # Four equal copies leave no checkerboard to unlearn.
                 weight.data = weight.data[::4].repeat_interleave(4, 0)
             layers += [nn.ReLU() if doubling else nn.Identity(), spread, nn.PixelShuffle(2)]
         return nn.Sequential(*layers)

@@ -50,7 +50,7 @@ def _dilate(stage: nn.Sequential, dilation: int) -> None:
     """The first unit loses its stride and is not dilated."""
     for position, unit in enumerate(stage):
         for layer in unit.modules():
-            if isinstance(layer, nn.AvgPool2d):  # the shortcut of the "d" variants
+            if isinstance(layer, nn.AvgPool2d):  # The "d" variants pool in their shortcut.
                 layer.kernel_size = layer.stride = 1
             elif isinstance(layer, nn.Conv2d):
                 layer.stride = (1, 1)

@@ -11,8 +11,6 @@ from torch import nn
 from monai_psscreen.networks.backbones.pretrained import PixelStatistics
 from monai_psscreen.networks.gcnet.segmenting import Decoder, SegmentingNetwork, block, classifier, narrowed, resized
 
-__all__ = ["GCNet"]
-
 
 class GCNet(SegmentingNetwork):
     """Classification, segmentation and a pixel embedding, with a link each way between the first two.

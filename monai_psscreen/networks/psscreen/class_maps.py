@@ -11,8 +11,6 @@ from monai_psscreen.networks.backbones.backbone import Backbone
 from monai_psscreen.networks.base import Embedder, ScreeningNetwork
 from monai_psscreen.tasks import Tasks
 
-__all__ = ["ClassMapNet", "PerTaskNet"]
-
 
 class ClassMapNet(ScreeningNetwork):
     """A backbone, one activation map per output, and their spatial means: average pooling and a linear layer.
@@ -94,6 +92,5 @@ class PerTaskNet(ScreeningNetwork):
 
     def classify(self, feature_map: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         parts = feature_map.split(self.width, dim=1)
-        return _pooled(
-            torch.cat([classifier(parts[task]) for task, classifier in enumerate(self.classifiers)], dim=1), 1.0
-        )
+        maps = [classifier(parts[task]) for task, classifier in enumerate(self.classifiers)]
+        return _pooled(torch.cat(maps, dim=1), 1.0)

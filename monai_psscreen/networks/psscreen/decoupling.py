@@ -6,8 +6,6 @@ from torch.nn import functional as F
 
 from monai_psscreen.errors import InputError
 
-__all__ = ["TextGuidedDecoupling"]
-
 
 class TextGuidedDecoupling(nn.Module):
     """Split a feature map into one feature per class, by attention that the class's text embedding steers.

@@ -7,8 +7,6 @@ from torch import nn
 
 from monai_psscreen.networks.psscreen.network import PSScreenNet
 
-__all__ = ["GraphNet"]
-
 
 class GraphNet(PSScreenNet):
     """:class:`PSScreenNet` with three rounds of a gated graph network in front of its classifier.

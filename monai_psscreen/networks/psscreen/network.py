@@ -12,8 +12,6 @@ from monai_psscreen.networks.psscreen.decoupling import ClasswiseLinear, TextGui
 from monai_psscreen.networks.view import NetworkInput
 from monai_psscreen.tasks import Tasks
 
-__all__ = ["PSScreenNet"]
-
 
 class TextGuidedNet(ScreeningNetwork):
     """A backbone, text-guided decoupling and a classifier.

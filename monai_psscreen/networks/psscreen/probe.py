@@ -12,8 +12,6 @@ from monai_psscreen.networks.base import ScreeningNetwork
 from monai_psscreen.networks.psscreen.class_maps import above_average
 from monai_psscreen.networks.view import NetworkInput
 
-__all__ = ["ProbeNet"]
-
 
 def exact_linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
     """A last layer, written as a sum because autocast would round a matrix product's logits by up to 0.03."""

@@ -9,8 +9,6 @@ from torch.nn import functional as F
 from monai_psscreen.errors import InputError
 from monai_psscreen.tasks import DEFAULT_TASKS
 
-__all__ = ["embed_descriptions"]
-
 
 def embed_descriptions(
     descriptions: Sequence[Sequence[str]], *, text_encoder: str, centred: bool = False
@@ -27,14 +25,14 @@ def embed_descriptions(
         both = embed_descriptions([*descriptions, *DEFAULT_TASKS.descriptions], text_encoder=text_encoder)
         own, reference = both.split([len(descriptions), DEFAULT_TASKS.num_outputs])
         return F.normalize(own - reference.mean(0)) * both.shape[1] ** 0.5
-    from transformers import AutoModel, AutoTokenizer  # slow to import, and inference never needs it
+    from transformers import AutoModel, AutoTokenizer  # It is slow to import, and inference never needs it.
 
     # Given only a pytorch_model.bin, transformers would download a converted copy too, and keep the process waiting.
     os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "true")
     try:
         tokenizer = AutoTokenizer.from_pretrained(text_encoder, trust_remote_code=False)
         encoder = AutoModel.from_pretrained(text_encoder, trust_remote_code=False, weights_only=True).eval()
-    except Exception as error:  # the hub's client raises many unrelated types
+    except Exception as error:  # The hub's client raises many unrelated types.
         raise InputError(
             f"Cannot load the text encoder {text_encoder}: {error}\nDownload it on another machine "
             "(hf download NAME --local-dir FOLDER) and pass --text_encoder FOLDER."

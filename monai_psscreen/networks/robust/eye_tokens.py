@@ -30,7 +30,7 @@ def skip_corner_patches(backbone: Backbone) -> Patches | None:
     grid, (height, width) = list(embedding.patch_embed.grid_size), embedding.patch_embed.patch_size
     inside = radii(*grid) < 1
     backbone.parts[0] = _Stem(embedding, inside)
-    backbone.finish = _Finish(backbone.finish.get_submodule("norm"))
+    backbone.finish.columns = 1  # type: ignore[assignment]
     indices = torch.where(inside, inside.flatten().cumsum(0).view_as(inside) - 1, -1)
     rows = columns = max(round(max(grid) / 3), 2)
     if [rows, columns] == grid:  # The stem would take a close-up of this size for the whole eye, and drop its corners.
@@ -56,13 +56,3 @@ class _Stem(nn.Module):
             tokens = (patches + F.interpolate(by_patch, list(patches.shape[2:]), mode="bilinear")).flatten(2)
         first = (self.embedding.cls_token + positions[:, :1]).expand(image.shape[0], -1, -1)
         return self.embedding.norm_pre(torch.cat([first, tokens.transpose(1, 2)], 1)).transpose(1, 2).unsqueeze(-1)
-
-
-class _Finish(nn.Module):
-    def __init__(self, norm: nn.Module) -> None:
-        super().__init__()
-        self.norm = norm
-
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        tokens = self.norm(x.squeeze(-1).transpose(1, 2))
-        return tokens[:, 1:].transpose(1, 2).unsqueeze(-1), tokens[:, 0]

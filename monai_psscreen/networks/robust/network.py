@@ -18,8 +18,6 @@ from monai_psscreen.networks.view import NetworkInput, View
 from monai_psscreen.settings import Validated
 from monai_psscreen.tasks import Tasks
 
-__all__ = ["RobustNet", "TwoViewNet"]
-
 
 class RobustNet(TextGuidedNet):
     """A backbone on a view of the whole photo, and on any close-ups, from which some outputs are read instead.

@@ -9,10 +9,7 @@ import torch
 from monai.inferers import Inferer
 
 from monai_psscreen.errors import InputError
-from monai_psscreen.transforms.augmentation import to_unit_range
 from monai_psscreen.utils.devices import without_tf32
-
-__all__ = ["PhotoInferer"]
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +61,8 @@ class PhotoInferer(Inferer):
         if isinstance(inputs, dict):
             inputs = {name: _channels_last(tensor) for name, tensor in inputs.items()}
         else:
-            inputs = to_unit_range(_channels_last(inputs))
+            inputs = _channels_last(inputs)
+            inputs = inputs.float().div_(255) if inputs.dtype == torch.uint8 else inputs.float()
         with self.exactness(device) if dtype == torch.float32 else torch.autocast(device.type, dtype):
             return network(inputs, *args, **kwargs)
 
@@ -95,6 +93,3 @@ def _joined(parts: list[Any]) -> Any:
 
 def to_device(module: Any, device: torch.device) -> Any:
     return module.to(device, memory_format=torch.channels_last)
-
-
-place = to_device
