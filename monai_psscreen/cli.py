@@ -11,17 +11,16 @@ from monai_psscreen import __version__
 
 __all__ = ["main"]
 
+# The commands that run a bundle's config, and so take its settings as further flags.
+_JOBS = {"screen": "inference.json", "evaluate": "evaluate.json", "train": "train.json"}
+
 
 def _path(text: str) -> Path:
     return Path(text).expanduser()
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="psscreen",
-        description="Set up, check and share PSScreen bundles. "
-        "Training, evaluation and inference run through: python -m monai.bundle run",
-    )
+    parser = argparse.ArgumentParser(prog="psscreen", description="Train, evaluate and use fundus screening models.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
@@ -31,17 +30,34 @@ def _parser() -> argparse.ArgumentParser:
             sub.add_argument(
                 "--bundle", type=_path, default=Path(), metavar="DIR", help="the bundle (default: this folder)"
             )
+        if name in _JOBS:
+            sub.allow_abbrev = False  # A setting's name may be the start of an option's.
+            sub.usage = f"psscreen {name}{' PHOTOS' if name == 'screen' else ''} [options] [--SETTING VALUE ...]"
+            sub.epilog = (
+                f"Every setting of the bundle's configs/{_JOBS[name]} is a flag too, such as --batch-size 8. "
+                "The manual's docs/settings.md describes them."
+            )
         if scores:
             sub.add_argument("--device", default="auto", help="auto, cpu or cuda:N")
-            sub.add_argument(
-                "--cache-dir", "--cache_dir", type=_path, metavar="DIR", help="default: the bundle's cache"
-            )
+            sub.add_argument("--cache-dir", type=_path, metavar="DIR", help="default: the bundle's cache")
         return sub
+
+    add = command("screen", "score a folder of photos, and say whom to refer", bundle=True).add_argument
+    add("--output", type=_path, metavar="DIR", help="default: results in the bundle")
+
+    add = command("evaluate", "measure the model on labelled photos", bundle=True).add_argument
+    add("--datasets", type=_path, metavar="FILE", help="default: the bundle's datasets.yaml")
+    add("--output", type=_path, metavar="DIR", help="default: eval in the bundle")
+
+    add = command("train", "train a model, by default with the recommended recipe", bundle=True).add_argument
+    add("--datasets", type=_path, metavar="FILE", help="default: the bundle's datasets.yaml")
+    recipes = "robust, quick, paper, a method or an overlay file, in place of the default; repeat it to combine them"
+    add("--recipe", action="append", default=[], metavar="NAME", help=recipes)
 
     add = command("demo", "train, evaluate and screen on drawn photos, in a few minutes").add_argument
     add("folder", type=_path, nargs="?", default=Path("psscreen_demo"), metavar="DIR", help="default: psscreen_demo")
     add("--seed", type=int, default=0, help="for the photos and the training")
-    add("--text-encoder", "--text_encoder", metavar="DIR", help="a local text encoder, in place of the download")
+    add("--text-encoder", metavar="DIR", help="a local text encoder, in place of the download")
     add("--pretrained", metavar="FILE", help="local ResNet-18 weights, in place of the download")
 
     add = command("init", "make a fresh copy of the bundle").add_argument
@@ -49,6 +65,8 @@ def _parser() -> argparse.ArgumentParser:
     models = "psscreen", "starter", "gcnet"
     add("--model", choices=models, default="psscreen", help="starter is trained; gcnet learns from a few pixel masks")
     add("--pretrained", type=_path, metavar="FILE", help="the starter's backbone, in place of the download")
+
+    command("upgrade", "refresh a bundle's stock configs, keeping copies", bundle=True)
 
     add = command("check", "count a datasets file's labels and list its problems").add_argument
     add("datasets", type=_path, nargs="?", default=Path("datasets.yaml"), help="default: datasets.yaml")
@@ -68,7 +86,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--split", choices=("train", "valid", "test"), help="default: valid")
     add("--sensitivity", **several, metavar="[TASK:]FRACTION", help="the target for all, or for one (default: 0.9)")
     add("--best-f1", action="store_true", help="choose the thresholds for the best F1 instead")
-    add("--allow-seen", "--allow_seen", action="store_true", help="accept photos that the model was trained on")
+    add("--allow-seen", action="store_true", help="accept photos that the model was trained on")
     add("--force", action="store_true", help="store a result that misses its target or refers nearly everyone")
     add("--photos", type=_path, metavar="DIR", help="unlabelled photos of your clinic, for --rate")
     add("--rate", **several, metavar="TASK:FRACTION", help="such as glaucoma:0.05")
@@ -114,12 +132,18 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
-    options = vars(_parser().parse_args(arguments))
-    name = options.pop("command").replace("-", "_")
+    parser = _parser()
+    known, words = parser.parse_known_args(arguments)
+    options = vars(known)
+    name = module = options.pop("command").replace("-", "_")
+    if name in _JOBS:
+        module, options["words"] = "jobs", words
+    elif words:
+        parser.error(f"unrecognized arguments: {' '.join(words)}")
     from monai_psscreen.errors import InputError
 
     try:
-        job = getattr(importlib.import_module(f"monai_psscreen.apps.{name}"), name)
+        job = getattr(importlib.import_module(f"monai_psscreen.apps.{module}"), name)
         return job(**options) or 0
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)

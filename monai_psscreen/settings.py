@@ -1,7 +1,7 @@
-"""The bundle's settings, validated once.
+"""The bundle's settings, each described and validated once.
 
-MONAI passes ``--pretrained false`` on as text, and ``--output_dir 2024`` as a number. Every setting has a
-default, that of the shipped config, because users hold copies of configs that lack the newer ones.
+To add one, add its field here and run ``python tools/generate_settings.py``, which writes it into the configs and
+docs/settings.md. Every setting has a default, because users hold copies of configs that lack the newer ones.
 """
 
 import logging
@@ -32,11 +32,13 @@ __all__ = ["EvaluationSettings", "GCNetSettings", "InferenceSettings", "Training
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 Runtime = Literal["torch", "onnx", "onnx-int8"]
+# MONAI passes ``--output_dir 2024`` on as a number.
 Location = Annotated[Path, BeforeValidator(lambda value: Path(str(value)).expanduser())]
 Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value or [])]
 Side = Annotated[int, Field(ge=32, le=4096)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Schedule = Literal["step", "cosine", "polynomial"]
+SplitShares = Annotated[list[PositiveFloat], Field(min_length=2, max_length=3)]
 
 # These suit a run to the machine, and leave what is learnt alone.
 OF_THE_MACHINE = ("device", "workers", "compile", "activation_checkpointing", "cache_dir")
@@ -89,10 +91,10 @@ def _warn_once(message: str) -> None:
 def resolve_device(name: str | torch.device) -> torch.device:
     own = int(os.environ.get("LOCAL_RANK", 0))
     if str(name) == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-        if name == "cuda" and (remedy := missing_kernels(own)):
+        remedy = missing_kernels(own) if torch.cuda.is_available() else None
+        if remedy:
             _warn_once(f"device auto is the CPU: {remedy}")
-            name = "cpu"
+        name = "cuda" if torch.cuda.is_available() and not remedy else "cpu"
     try:
         device = torch.device(name)
     except RuntimeError as error:
@@ -102,7 +104,8 @@ def resolve_device(name: str | torch.device) -> torch.device:
     index = own if device.index is None else device.index
     if index >= torch.cuda.device_count():
         raise InputError(f"device: cuda:{index} was asked for, but PyTorch sees {torch.cuda.device_count()} GPU(s).")
-    if remedy := missing_kernels(index):
+    remedy = missing_kernels(index)
+    if remedy:
         raise InputError(f"device: {remedy} Or pass --device cpu.")
     return torch.device("cuda", index)
 
@@ -120,52 +123,71 @@ class Validated(BaseModel):
             raise InputError("Invalid setting " + "; ".join(explain(error))) from error
 
 
+Device = Annotated[torch.device, BeforeValidator(resolve_device), Field(validate_default=True)]
+Size = Annotated[tuple[Side, Side], Field(validate_default=True)]
+
+
+def setting(default: Any, description: str = "", **limits: Any) -> Any:
+    """A field whose default is written as in a config. One without a description has that of its base class."""
+    return Field(default, description=description, **limits)
+
+
+def _in_bundle(name: str, description: str, *, within: str = "bundle_root") -> Any:
+    """A path that defaults to a name in the bundle. A config spells that as an expression."""
+    extra: dict[str, Any] = {"name": name, "expression": f"$str(@{within}) + '/{name}'"}
+    return Field(
+        default_factory=lambda given: given["bundle_root"] / name, description=description, json_schema_extra=extra
+    )
+
+
 class CommonSettings(Validated):
-    bundle_root: Location = Path()
-    device: Annotated[torch.device, BeforeValidator(resolve_device)] = Field(default="auto", validate_default=True)  # type: ignore[assignment]
-    precision: Precision = "auto"
-    workers: NonNegativeInt | None = None
-
-
-def _in_bundle(name: str) -> Any:
-    return Field(default_factory=lambda values: values["bundle_root"] / name)
+    bundle_root: Location = setting(".", "The folder of `models/` and `runs/`.", validate_default=True)
+    device: Device = setting("auto", "`cpu`, `cuda` or `cuda:N`. `auto` takes a GPU if PyTorch can use one.")
+    precision: Precision = setting("auto", "`auto` is float32 on the CPU; on CUDA bfloat16, or else float16.")
+    workers: NonNegativeInt | None = setting(None, "Loader processes: by default none on the CPU, up to 12 on CUDA.")
 
 
 class RunSettings(CommonSettings):
     """The top-level keys that both bundles' ``train.json`` have."""
 
-    datasets: Location = _in_bundle("datasets.yaml")
-    held_out_sites: Names = []
-    task_names: Names = []
-    backbone: str = "resnet101.tv_in1k"
-    pretrained: bool | Location = True
-    finetune: Location | None = None
-    keep_tasks: bool = True
-    image_size: tuple[Side, Side] = (512, 512)
-    crop: bool = True
-    frozen_stages: int | Literal["all"] = 0
-    epochs: PositiveInt = 20
-    steps_per_epoch: PositiveInt | None = None
-    val_interval: PositiveInt = 1
-    batch_size: PositiveInt = 16
-    learning_rate: PositiveFloat = 1e-5
-    weight_decay: NonNegativeFloat = 5e-4
-    schedule: Schedule = "step"
-    loss_variant: Literal["code", "paper"] = "code"
-    keep: Literal["mF", "mQWK", "mAUC", "last"] = "mF"
-    fit_thresholds: bool | Literal["sites", "f1"] = True
-    sensitivity: Targets = {OTHER_TASKS: DEFAULT_SENSITIVITY}
-    force: bool = False
-    seed: Seed = 0
-    compile: bool | Literal["auto"] = "auto"
-    cache_dir: Location | None = _in_bundle("cache")
-    resume: bool = False
+    datasets: Location = _in_bundle("datasets.yaml", "The [datasets file](datasets.md).", within="dataset_dir")
+    held_out_sites: Names = setting([], "Sites to leave out, with any copies of their photos.")
+    task_names: Names = setting([], "The outputs, in order. By default, the tasks that the training photos label.")
+    backbone: str = setting("resnet101.tv_in1k", "The [backbone's name](methods.md#backbones).")
+    pretrained: bool | Location = setting(True, "Start from the backbone's published weights, or from this file.")
+    finetune: Location | None = setting(None, "A bundle whose model is to be fine-tuned.")
+    keep_tasks: bool = setting(True, "When fine-tuning, keep the tasks that your data has too few labels for.")
+    image_size: Size = setting(512, "One number, or height and width. Photos are padded to it, not stretched.")
+    crop: bool = setting(True, "Crop each photo to the field of view.")
+    frozen_stages: int | Literal["all"] = setting(0, "Stages frozen, with the stem: `all`, or -1 for all but the last.")
+    epochs: PositiveInt = setting(20, "Epochs to train for.")
+    steps_per_epoch: PositiveInt | None = setting(None, "By default, enough to see every dataset once.")
+    val_interval: PositiveInt = setting(1, "Epochs between validations. The last epoch is always validated.")
+    batch_size: PositiveInt = setting(16, "Photos per step, across all GPUs. The datasets share each batch.")
+    learning_rate: PositiveFloat = setting(1e-5, "The initial learning rate. PSScreen's optimiser is Adam.")
+    weight_decay: NonNegativeFloat = setting(5e-4, "The optimiser's weight decay.")
+    schedule: Schedule = setting("step", "The learning rate's decay. `step` divides it by 10 every 10 epochs.")
+    loss_variant: Literal["code", "paper"] = setting("code", "Follow the authors' code, or their printed equations.")
+    keep: Literal["mF", "mQWK", "mAUC", "last"] = setting("mF", "What chooses among the validated epochs' models.")
+    fit_thresholds: bool | Literal["sites", "f1"] = setting(
+        True,
+        "Fit the [thresholds](policy.md) for `sensitivity`, or with `f1` for the best F1. For a new model, `sites` "
+        "fits them for an unseen site, and `false` keeps the papers' thresholds.",
+    )
+    sensitivity: Targets = setting(
+        DEFAULT_SENSITIVITY, "The target. `0.9,glaucoma:0.8` gives one disease its own.", validate_default=True
+    )
+    force: bool = setting(False, "Store a fine-tuned model that misses its target or refers nearly everyone.")
+    seed: Seed = setting(0, "Seeds the initial weights, the sampling and the augmentation.")
+    compile: bool | Literal["auto"] = setting("auto", "Use `torch.compile`; `auto` does on CUDA, if the method can.")
+    cache_dir: Location | None = _in_bundle("cache", "Prepared photos, 0.8 MB each at 512 px. `null` turns it off.")
+    resume: bool = setting(False, "Continue the latest run.")
 
     @field_validator("image_size", mode="before")
     @classmethod
     def _square(cls, size: Any) -> Any:
-        if isinstance(size, str) and len(sides := re.findall(r"\d+", size)) == 2:
-            return sides
+        if isinstance(size, str) and len(re.findall(r"\d+", size)) == 2:
+            return re.findall(r"\d+", size)
         return size if isinstance(size, list | tuple) else (size, size)
 
     @field_validator("task_names", mode="before")
@@ -188,57 +210,63 @@ class RunSettings(CommonSettings):
 
 
 class TrainingSettings(RunSettings):
-    """The top-level keys of PSScreen's ``train.json``, which docs/training.md explains."""
+    """The top-level keys of PSScreen's ``train.json``."""
 
-    text_encoder: str = "emilyalsentzer/Bio_ClinicalBERT"
-    text_embeddings: Literal["real", "centred", "random"] = "real"
-    normalize: bool = False
-    stages: PositiveInt | None = None
-    quotas_by_size: bool = False
-    cached_views: NonNegativeInt = 0
-    cache_precision: Literal["auto", "float32", "bfloat16"] = "float32"
-    backbone_learning_rate: PositiveFloat | None = None
-    layer_decay: float = Field(1.0, gt=0, le=1)
-    head_width: int = Field(1024, ge=2)
-    head_pool: PositiveInt = 2
-    feature_distillation_weight: NonNegativeFloat = 0.05
-    self_distillation_weight: NonNegativeFloat = 1.0
-    pseudo_label_weight: NonNegativeFloat = 0.6
-    pseudo_label_threshold: float = Field(0.95, ge=0.5, le=1)
-    warmup_epochs: NonNegativeInt = 5
-    complete_labels: bool = True
-    hide_labels: float = Field(0.0, ge=0, lt=1)
-    activation_checkpointing: bool = False
+    text_encoder: str = setting("emilyalsentzer/Bio_ClinicalBERT", "A hub name or a folder. Only training needs it.")
+    text_embeddings: Literal["real", "centred", "random"] = setting(
+        "real", "`centred` subtracts the default tasks' mean and rescales. `random` is noise of the same size."
+    )
+    normalize: bool = setting(False, "Apply the mean and standard deviation that the backbone was published with.")
+    stages: PositiveInt | None = setting(None, "Backbone stages to keep, by default all. Fewer give a finer map.")
+    quotas_by_size: bool = setting(False, "Sample datasets in proportion to the square root of their size, not evenly.")
+    cached_views: NonNegativeInt = setting(0, "Cache the frozen stages' features of this many views of each photo.")
+    cache_precision: Literal["auto", "float32", "bfloat16"] = setting(
+        "float32", "The precision that computes cached features. `auto` takes whichever is faster."
+    )
+    backbone_learning_rate: PositiveFloat | None = setting(None, "The last stage's rate; by default the head's.")
+    layer_decay: float = setting(1.0, "Each earlier stage's rate, as a fraction of the next one's.", gt=0, le=1)
+    head_width: int = setting(1024, "The width of each disease's feature.", ge=2)
+    head_pool: PositiveInt = setting(2, "The pooling factor in front of the head.")
+    feature_distillation_weight: NonNegativeFloat = setting(0.05, "The weight of feature distillation; 0 turns it off.")
+    self_distillation_weight: NonNegativeFloat = setting(1.0, "The weight of self-distillation; 0 turns it off.")
+    pseudo_label_weight: NonNegativeFloat = setting(0.6, "The weight of the pseudo-label loss; 0 turns it off.")
+    pseudo_label_threshold: float = setting(0.95, "The confidence that a pseudo-label needs.", ge=0.5, le=1)
+    warmup_epochs: NonNegativeInt = setting(5, "Epochs without pseudo-labels.")
+    complete_labels: bool = setting(True, "Count a normal eye as negative for every disease.")
+    hide_labels: float = setting(0.0, "The fraction of training labels to hide, always the same ones.", ge=0, lt=1)
+    activation_checkpointing: bool = setting(False, "Save memory by recomputing each block in the backward pass.")
 
 
 class GCNetSettings(RunSettings):
-    """The top-level keys of GCNet's ``train.json``, which docs/gcnet.md explains."""
+    """The top-level keys of GCNet's ``train.json``."""
 
-    backbone: str = "resnet50.a1_in1k"
-    image_size: tuple[Side, Side] = (256, 256)
-    crop: bool = False
-    frozen_stages: int | Literal["all"] = 2
-    epochs: PositiveInt = 300
-    batch_size: PositiveInt = 4
-    learning_rate: PositiveFloat = 1e-3
-    schedule: Schedule = "polynomial"
-    split_shares: Annotated[list[PositiveFloat], Field(min_length=2, max_length=3)] | None = None
-    max_masks: NonNegativeInt | None = None
-    balance: bool = False
-    width: float = Field(1.0, gt=0, le=4)
-    output_stride: PositiveInt = 4
-    augmentation: Literal["pepper", "fundus"] = "pepper"
-    vertical_flip: bool = True
-    optimizer_name: Literal["sgd", "adam", "adamw"] = "sgd"
-    classification_loss: Literal["cross_entropy", "binary", "focal"] = "cross_entropy"
-    classification_weight: NonNegativeFloat = 1.0
-    segmentation_weight: NonNegativeFloat = 1.0
-    embedding_weight: NonNegativeFloat = 1.0
-    pull_weight: NonNegativeFloat = 1.0
-    push_weight: NonNegativeFloat = 1.0
-    size_weight: NonNegativeFloat = 0.01
-    pseudo_masks: Literal["confidence", "ups"] | None = "confidence"
-    pseudo_mask_threshold: float = Field(0.7, ge=0, le=1)
+    backbone: str = setting("resnet50.a1_in1k", "The name of a timm ResNet.")
+    image_size: Size = setting(256)
+    crop: bool = setting(False)
+    frozen_stages: int | Literal["all"] = setting(2, "Stages frozen, with the stem. Their batch norms still update.")
+    epochs: PositiveInt = setting(300)
+    batch_size: PositiveInt = setting(4, "Photos per step, across all GPUs. Each process needs at least two.")
+    learning_rate: PositiveFloat = setting(1e-3, "The initial learning rate.")
+    schedule: Schedule = setting("polynomial")
+    split_shares: SplitShares | None = setting(None, "The training, validation and test shares of an automatic split.")
+    max_masks: NonNegativeInt | None = setting(None, "Keep only this many training and validation masks, by the seed.")
+    balance: bool = setting(False, "Sample each combination of labels and mask by the square root of its count.")
+    width: float = setting(1.0, "Multiplies the channels between the encoder and the classifier.", gt=0, le=4)
+    output_stride: PositiveInt = setting(4, "8 restores the max-pool, 16 also stage 3's stride, and 32 stage 4's.")
+    augmentation: Literal["pepper", "fundus"] = setting("pepper", "Pepper noise and flips, or PSScreen's augmentation.")
+    vertical_flip: bool = setting(True, "Let the `pepper` augmentation turn photos upside down.")
+    optimizer_name: Literal["sgd", "adam", "adamw"] = setting("sgd", "SGD has Nesterov momentum 0.9.")
+    classification_loss: Literal["cross_entropy", "binary", "focal"] = setting("cross_entropy", "Focal has exponent 2.")
+    classification_weight: NonNegativeFloat = setting(1.0, "The paper's alpha. A small one lets the masks lead.")
+    segmentation_weight: NonNegativeFloat = setting(1.0, "The paper's beta.")
+    embedding_weight: NonNegativeFloat = setting(1.0, "The paper's gamma.")
+    pull_weight: NonNegativeFloat = setting(1.0, "The paper's lambda, within the embedding loss.")
+    push_weight: NonNegativeFloat = setting(1.0, "The paper's rho, within the embedding loss.")
+    size_weight: NonNegativeFloat = setting(0.01, "The paper's omega, within the embedding loss.")
+    pseudo_masks: Literal["confidence", "ups"] | None = setting(
+        "confidence", "How pseudo-masks are selected in the run's second half. `ups` makes ten passes with dropout."
+    )
+    pseudo_mask_threshold: float = setting(0.7, "The confidence that a pseudo-mask's pixel needs.", ge=0, le=1)
 
     @field_validator("batch_size")
     @classmethod
@@ -249,47 +277,47 @@ class GCNetSettings(RunSettings):
 
 
 class ScoringSettings(CommonSettings):
-    runtime: Runtime = "torch"
-    batch_size: PositiveInt | None = None
-    referral: Rule | None = None
-    report: bool = True
+    runtime: Runtime = setting("torch", "What runs the network. The ONNX runtimes need `psscreen export` first.")
+    batch_size: PositiveInt | None = setting(None, "By default 64 on CUDA; on the CPU one per thread, and at least 4.")
+    referral: Rule | None = setting(None, "Replaces the model's referral rule: `glaucoma,diabetic_retinopathy:2`.")
+    report: bool = setting(True, "Write `report.html`.")
 
 
 class EvaluationSettings(ScoringSettings):
     """The top-level keys of ``evaluate.json``."""
 
-    datasets: Location = _in_bundle("datasets.yaml")
-    output_dir: Location = _in_bundle("eval")
-    split: Literal["train", "valid", "test"] = "test"
-    site: str | None = None
-    allow_seen: bool = False
-    cache_dir: Location | None = None
-    prevalence: float | None = Field(None, gt=0, lt=1)
-    mistakes: NonNegativeInt = 8
-    resamples: int = Field(1000, ge=100)
-    seed: Seed = 0
+    datasets: Location = _in_bundle("datasets.yaml", "The [datasets file](datasets.md).", within="dataset_dir")
+    output_dir: Location = _in_bundle("eval", "The folder for the results.")
+    split: Literal["train", "valid", "test"] = setting("test", "The split to score.")
+    site: str | None = setting(None, "Score only this site.")
+    allow_seen: bool = setting(False, "Score photos that the model was trained on, which is otherwise refused.")
+    cache_dir: Location | None = setting(None, "Keep prepared photos and frozen features here for the next evaluation.")
+    prevalence: float | None = setting(None, "Also give predictive values at this prevalence.", gt=0, lt=1)
+    mistakes: NonNegativeInt = setting(8, "Worst mistakes shown per task. With 0 the report has no photo or file name.")
+    resamples: int = setting(1000, "Bootstrap resamples for the confidence intervals.", ge=100)
+    seed: Seed = setting(0, "Seeds the bootstrap.")
 
 
 class InferenceSettings(ScoringSettings):
     """The top-level keys of ``inference.json``."""
 
-    dataset_dir: Location = _in_bundle("photos")
-    output_dir: Location = _in_bundle("results")
-    resume: bool = True
-    heatmap: Literal["attention", "gradcam"] = "gradcam"
-    heatmaps: NonNegativeInt | Literal["all"] = 50
-    patient_from_name: re.Pattern[str] | None = None
-    patient_table: Location | None = None
-    patient_from_dicom: bool = True
-    dicom_visit: Literal["study", "date"] = "study"
-    one_eye: bool = False
-    patient_column: str = "patient"
-    visit_column: str | None = "visit"
-    date_column: str | None = "date"
-    eye_column: str | None = "eye"
-    image_column: Names = ["image"]
-    table_sheet: str | None = None
-    table_encoding: str = "utf-8"
-    boxes: Location | None = None
-    box_columns: list[str] = Field(["left", "top", "right", "bottom"], min_length=4, max_length=4)
-    box_class: NonNegativeInt | None = None
+    dataset_dir: Location = _in_bundle("photos", "The folder of photos to screen.")
+    output_dir: Location = _in_bundle("results", "The folder for the results.")
+    resume: bool = setting(True, "Continue an interrupted run. `false` starts again.")
+    heatmap: Literal["attention", "gradcam"] = setting("gradcam", "How the report's heatmaps are computed.")
+    heatmaps: NonNegativeInt | Literal["all"] = setting(50, "How many photos get heatmaps, the most urgent first.")
+    patient_from_name: re.Pattern[str] | None = setting(None, "A regular expression whose group is the patient's id.")
+    patient_table: Location | None = setting(None, "A table that gives each photo's patient.")
+    patient_from_dicom: bool = setting(True, "Without either of those, take patient ids from DICOM files.")
+    dicom_visit: Literal["study", "date"] = setting("study", "Use `date` if every file has a DICOM study of its own.")
+    one_eye: bool = setting(False, "Let a good photo of one eye be enough for `no referral`.")
+    patient_column: str = setting("patient", "The patient table's column of ids.")
+    visit_column: str | None = setting("visit", "Its column of visits. The default may be absent; `null` ignores it.")
+    date_column: str | None = setting("date", "Its column of dates, likewise.")
+    eye_column: str | None = setting("eye", "Its column of left and right, likewise.")
+    image_column: Names = setting("image", "A table's column of file names, or one per eye.", validate_default=True)
+    table_sheet: str | None = setting(None, "The workbook's sheet, for a table of patients or boxes.")
+    table_encoding: str = setting("utf-8", "The text encoding of those tables.")
+    boxes: Location | None = setting(None, "Score within boxes: `disc`, a folder of YOLO files, or a table.")
+    box_columns: list[str] = setting(["left", "top", "right", "bottom"], "Of that table.", min_length=4, max_length=4)
+    box_class: NonNegativeInt | None = setting(None, "The class to take from YOLO files.")

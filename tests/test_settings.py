@@ -1,86 +1,38 @@
-"""Each config, its settings class and the manual's tables have the same settings and defaults.
+"""The configs' settings and docs/settings.md are generated from the settings classes."""
 
-A new setting needs a field, a top-level key, a line in the config's ``settings`` and a row in one of these tables.
-"""
-
-import json
-import re
+import runpy
 
 import pytest
 
-from monai_psscreen.settings import EvaluationSettings, GCNetSettings, InferenceSettings, TrainingSettings
-from tests.helpers import CONFIGS, DOCS, GCNET, open_workflow, read_json
+from monai_psscreen.settings import TrainingSettings, setting
+from tests.helpers import CONFIGS, DOCS, open_workflow, read_json
 
-COMMON = "training.md#Both bundles"
-# Each config's class, and the sections that list its settings. A later section overrules an earlier one.
-CASES = {
-    CONFIGS / "train.json": (TrainingSettings, [COMMON, "training.md#PSScreen only"]),
-    GCNET / "train.json": (GCNetSettings, [COMMON, "gcnet.md#Settings"]),
-    **{folder / "evaluate.json": (EvaluationSettings, ["evaluation.md#Settings"]) for folder in (CONFIGS, GCNET)},
-    **{folder / "inference.json": (InferenceSettings, ["screening.md#Settings"]) for folder in (CONFIGS, GCNET)},
-}
-# MONAI requires this key of every config. Training and evaluation only derive `datasets` from it.
-OF_MONAI = {"dataset_dir"}
-
-each_config = pytest.mark.parametrize("config", CASES, ids=lambda path: path.relative_to(CONFIGS.parents[1]).as_posix())
+TOOL = runpy.run_path(str(DOCS.parent / "tools/generate_settings.py"))
 
 
-def spans(cell):
-    return re.findall(r"`([^`]+)`", cell)
+def test_the_generated_files_are_current():
+    assert list(TOOL["stale_files"]()) == [], "Run: python tools/generate_settings.py"
 
 
-def rows(section):
-    """The rows of a section's tables whose first column is Setting, each as a mapping from heading to cell."""
-    page, title = section.split("#")
-    (body,) = re.findall(rf"^#+ {title}\n(.*?)(?=^#|\Z)", (DOCS / page).read_text("utf-8"), re.MULTILINE | re.DOTALL)
-    for table in re.findall(r"^\| Setting \|.*\n(?:\|.*\n)+", body, re.MULTILINE):
-        head, _, *lines = ([cell.strip() for cell in re.split(r"(?<!\\)\|", line)[1:-1]] for line in table.splitlines())
-        yield from (dict(zip(head, cells, strict=True)) for cells in lines)
-
-
-def documented(sections, column):
-    """A cell holds a value in backticks for each setting of its row, or none. Its other words are free."""
-    found = {}
-    for row in (row for section in sections for row in rows(section)):
-        names, values = spans(row["Setting"]), spans(row.get(column, ""))
-        assert len(values) in (0, len(names)), f"Expected one value for each of {names} under {column}"
-        found |= {
-            name: json.loads(value) if value[0] in "[{" else value for name, value in zip(names, values, strict=False)
-        }
-    return found
-
-
-def fields(kind):
-    return kind.model_fields.keys() - OF_MONAI
-
-
-@each_config
-def test_a_config_hands_every_setting_to_its_class_with_the_classs_default(config):
-    content, (kind, _) = read_json(config), CASES[config]
-    flags = list(content)[: list(content).index("settings")]
-    assert set(flags) - {"imports", *OF_MONAI} == fields(kind)
-    handed = {key: value for key, value in content["settings"].items() if not key.startswith("_")}
-    assert handed == {name: f"@{name}" for name in kind.model_fields}
-    built = open_workflow(config.with_suffix("")).parser.get_parsed_content("settings")
+@pytest.mark.parametrize(("config", "kind"), TOOL["KINDS"].items(), ids=str)
+def test_a_config_builds_its_classs_defaults(config, kind):
+    built = open_workflow(DOCS.parent / config.with_suffix("")).parser.get_parsed_content("settings")
     assert (type(built), dict(built)) == (kind, dict(kind()))
 
 
-@each_config
-def test_the_manual_gives_every_setting_and_its_default(config):
-    kind, sections = CASES[config]
-    defaults = documented(sections, "Default")
-    assert defaults.keys() - OF_MONAI == fields(kind)
-    assert dict(kind(**{name: defaults[name] for name in kind.model_fields})) == dict(kind())
+def test_a_new_field_reaches_the_config_the_part_that_takes_it_and_the_manual(monkeypatch):
+    class WithNewSetting(TrainingSettings):
+        schedule_by_epoch: bool = setting(False, "Step the schedule once in each epoch.")
+
+    train = (CONFIGS / "train.json").relative_to(DOCS.parent)
+    monkeypatch.setitem(TOOL["KINDS"], train, WithNewSetting)
+    stale = {path.name: text for path, text in TOOL["stale_files"]().items()}
+    assert stale.keys() == {"train.json", "settings.md"}
+    for value in ("false", '"@schedule_by_epoch"', '"$@settings.schedule_by_epoch"'):
+        assert stale["train.json"].count(f'"schedule_by_epoch": {value}') == 1
+    assert "| `schedule_by_epoch` | `false` |  |  | Step the schedule once in each epoch. |" in stale["settings.md"]
 
 
-@pytest.mark.parametrize("config", [CONFIGS / "train.json", GCNET / "train.json"], ids=["psscreen", "gcnet"])
-def test_a_column_named_after_an_overlay_gives_its_settings(config):
-    kind, sections = CASES[config]
-    own = [section for section in sections if config.parent == CONFIGS or section != COMMON]
-    columns = {heading for section in own for row in rows(section) for heading in row if heading.endswith(".json`")}
-    assert "`quick.json`" in columns
-    for column in columns:
-        overlay = read_json(config.parent / column.strip("`"))
-        given, listed = {name: overlay[name] for name in overlay.keys() & fields(kind)}, documented(own, column)
-        assert listed.keys() == given.keys(), column
-        assert dict(kind(**listed)) == dict(kind(**given)), column
+def test_the_recommended_recipe_is_the_same_with_and_without_quick_json():
+    quick, robust = read_json(CONFIGS / "quick.json"), read_json(CONFIGS / "robust.json")
+    assert quick | robust == robust

@@ -72,26 +72,15 @@ def demo(folder: Path, *, seed: int, text_encoder: str | None, pretrained: str |
     copy_bundle(folder)
     draw_sites(folder, seed=seed)
 
-    training = [
-        "--image_size",
-        "128",
-        "--epochs",
-        "4",
-        "--steps_per_epoch",
-        "60",
-        "--warmup_epochs",
-        "2",
-        "--seed",
-        str(seed),
-    ]
-    for flag, value in (("--text_encoder", text_encoder), ("--pretrained", pretrained)):
+    training = ["--recipe", "quick", "--seed", str(seed), "--image-size", "128"]
+    training += ["--epochs", "4", "--steps-per-epoch", "60", "--warmup-epochs", "2"]
+    for flag, value in (("--text-encoder", text_encoder), ("--pretrained", pretrained)):
         if value is not None:
             training += [flag, str(Path(value).resolve()) if Path(value).exists() else value]
     print(f"\n$ cd {shlex.quote(str(folder))}")
-    _monai(folder, "training", "['configs/train.json','configs/quick.json']", "--datasets", "datasets.yaml", *training)
-    _monai(folder, "evaluating", "configs/evaluate.json", "--datasets", "datasets.yaml", "--output_dir", "eval")
-    photos = ["--dataset_dir", "data/new_clinic/photos", "--patient_from_name", r"(\d+)_"]
-    _monai(folder, "inference", "configs/inference.json", *photos, "--output_dir", "results")
+    _psscreen(folder, "train", *training)
+    _psscreen(folder, "evaluate")
+    _psscreen(folder, "screen", "data/new_clinic/photos", "--patient-from-name", r"(\d+)_")
 
     unseen = json.loads((folder / "eval" / "metrics.json").read_bytes())["groups"]["unseen"]
     print(f"\nAt the unseen site: mAUC {unseen['mAUC']:.2f}, mF {unseen['mF']:.2f}, mQWK {unseen['mQWK']:.2f}.")
@@ -99,9 +88,7 @@ def demo(folder: Path, *, seed: int, text_encoder: str | None, pretrained: str |
     print("This model has seen only drawings. It is for illustration, and says nothing about real eyes.")
 
 
-def _monai(folder: Path, run_id: str, config: str, *options: str) -> None:
-    command = ["-m", "monai.bundle", "run", run_id, "--config_file", config, *options]
-    shown = (f'"{part}"' if part.startswith("[") else shlex.quote(part) for part in command)
-    print(f"\n$ python {' '.join(shown)}", flush=True)
-    if subprocess.run([sys.executable, *command], cwd=folder, check=False).returncode:
-        raise InputError(f"The demo stopped at {run_id}; the cause is above.")
+def _psscreen(folder: Path, *words: str) -> None:
+    print(f"\n$ psscreen {shlex.join(words)}", flush=True)
+    if subprocess.run([sys.executable, "-m", "monai_psscreen.cli", *words], cwd=folder, check=False).returncode:
+        raise InputError(f"The demo stopped at psscreen {words[0]}; the cause is above.")

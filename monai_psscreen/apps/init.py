@@ -28,11 +28,14 @@ def init(folder: Path, *, model: str, pretrained: Path | None = None) -> None:
     if pretrained:
         raise InputError("--pretrained goes with --model starter. For other models it is a setting of training.")
     copy_bundle(folder, model=model)
-    print(f"Made the bundle {folder}. List your data in its datasets.yaml, then follow its docs/README.md.")
+    print(f"Made the bundle {folder}. In that folder, list your data in datasets.yaml, then run: psscreen train")
 
 
 def _init_starter(folder: Path, pretrained: Path | None) -> None:
-    from monai_psscreen.apps.starter import assemble, backbone_file  # loads PyTorch
+    from monai_psscreen.apps.starter import (  # Only this model needs PyTorch, which is slow to load.
+        assemble,
+        backbone_file,
+    )
 
     if (folder / "models" / "model.pt").exists():
         raise InputError(f"{folder} already holds a model. Choose another folder.")
@@ -42,4 +45,4 @@ def _init_starter(folder: Path, pretrained: Path | None) -> None:
     copy_bundle(folder)
     assemble(folder, backbone)
     print(f"Made the trained bundle {folder}. It is for research; see {card}. In that folder, run:")
-    print("python -m monai.bundle run inference --config_file configs/inference.json --dataset_dir YOUR_PHOTOS")
+    print("psscreen screen YOUR_PHOTOS")

@@ -37,24 +37,23 @@ def pack(
     *, bundle: Path, output: Path, metrics: Path | None, authors: str | None, version: str, weights_url: str | None
 ) -> None:
     model = StoredModel(bundle)
-    info = model.info.model_copy(update={"origin": _without_paths(model.info.origin), "as_trained": None})
+    info = _shared_info(model)
     output = output.resolve()
     archive = output.with_name(f"{output.name}.zip")
     if output.exists() and (output.is_file() or any(output.iterdir())):
         raise InputError(f"{output} is not empty. Give --output a new folder; its name becomes the bundle's name.")
     if not re.fullmatch(r"\d+\.\d+\.\d+", version):
         raise InputError(f"--version: expected three numbers such as 0.1.0, got {version!r}.")
-    evaluations, wiring = _evaluations(model, metrics), _wiring(model)
+    evaluations = _evaluations(model, metrics)
 
     with writing(output):
         output.parent.mkdir(parents=True, exist_ok=True)
         with sole_writer(output), _scratch(output.with_name(f".{output.name}.psscreen.partial")) as scratch:
             folder = Path(scratch, output.name)
-            _copy_template(folder, info.family)
+            write_packed_configs(folder, model)
+            _copy_scripts(model, folder)
             copy_file(model.weights_path, folder / "models" / "model.pt")
             StoredModel(folder).update(info)
-            _fit_configs(folder / "configs", info, wiring)
-            _copy_scripts(bundle, folder, wiring)
             _fit_metadata(
                 folder / "configs" / "metadata.json", info, name=output.name, authors=authors, version=version
             )
@@ -82,6 +81,16 @@ def pack(
         print("The weights are over 25 MB. For the zoo, upload models/model.pt and put its address in large_files.yml.")
 
 
+def write_packed_configs(folder: Path, model: StoredModel) -> None:
+    """Write the installed bundle, with its configs fitted to this model."""
+    _copy_template(folder, model.info.family)
+    _fit_configs(folder / "configs", _shared_info(model), _wiring(model))
+
+
+def _shared_info(model: StoredModel) -> ModelInfo:
+    return model.info.model_copy(update={"origin": _without_paths(model.info.origin), "as_trained": None})
+
+
 @contextmanager
 def _scratch(folder: Path) -> Iterator[Path]:
     """Under a fixed name that no user would choose, so that the next run clears what a killed one has left."""
@@ -95,7 +104,7 @@ def _scratch(folder: Path) -> Iterator[Path]:
 def _copy_template(folder: Path, family: str) -> None:
     """Without its datasets files: in a source checkout, the user may have filled those in."""
     copy_bundle(folder, model=family, with_datasets=False)
-    for path in folder.glob("configs/**/*.json"):  # laid out as the zoo demands
+    for path in folder.glob("configs/**/*.json"):  # The zoo demands an indent of four.
         write_json(path, json.loads(path.read_bytes()))
     example = {"name": "my_clinic", "images": "photos", "table": "labels.csv", "patient": "patient"}
     write_text(
@@ -128,7 +137,8 @@ def _evaluations(model: StoredModel, given: Path | None) -> list[dict[str, Any]]
         return content if all(stored.get(key) == value for key, value in facts.items()) else None
 
     if given:
-        if content := describes_model(given / "metrics.json" if given.is_dir() else given):
+        content = describes_model(given / "metrics.json" if given.is_dir() else given)
+        if content:
             return [content]
         raise InputError(f"{given} is not an evaluation of this model with its present thresholds. Evaluate it again.")
     found = filter(None, map(describes_model, sorted(model.bundle_root.glob("*/metrics.json"))))
@@ -140,19 +150,19 @@ def _fit_configs(folder: Path, info: ModelInfo, wiring: dict[str, Any]) -> None:
     train = ConfigParser(json.loads((folder / "train.json").read_bytes()))
     recipe = info.origin.settings | info.origin.method_options | {"image_size": info.image_size}
     recipe |= {key: value for key, value in info.network.arguments.items() if key in recipe}
-    recipe.pop("held_out_sites", None)  # of the publisher's data, not of the next user's
-    if faults := list(code_within(recipe, "model.json: origin.settings")):
-        raise InputError("\n".join(faults))
-    plain = {*train["settings"], *(key for key, value in wiring.items() if isinstance(value, str | int | float))} & {
-        *train.get(),
-        *wiring,
-    }
+    recipe.pop("held_out_sites", None)  # These name the publisher's sites, which the next user lacks.
+    for fault in code_within(recipe, "model.json: origin.settings"):
+        raise InputError(fault)
+    # The recipe's values go where a config has a top-level key for them: a setting, or an option of an overlay.
+    options = {key for key, value in wiring.items() if isinstance(value, str | int | float)}
+    plain = options | (train["settings"].keys() & train.get().keys())
     train.update(wiring)
     train.update({key: value for key, value in recipe.items() if key in plain and value != _LOCAL})
     for start in ("network#network", "network#network#network"):
-        if train.get(start) == "@network_def":  # the literal one has no pretrained weights and no text
+        if train.get(start) == "@network_def":  # The literal one would lack pretrained weights and text.
             train[start] = train["network_def"]
-            if isinstance(weights := train.get(f"{start}#pretrained"), str) and not weights.startswith(("$", "@")):
+            weights = train.get(f"{start}#pretrained")
+            if isinstance(weights, str) and not weights.startswith(("$", "@")):
                 train[f"{start}#pretrained"] = "$@settings.pretrained"
             break
     write_json(folder / "train.json", train.get())
@@ -175,13 +185,14 @@ def _wiring(model: StoredModel) -> dict[str, Any]:
     return {}
 
 
-def _copy_scripts(bundle: Path, folder: Path, wiring: dict[str, Any]) -> None:
-    """The user's own modules that the wiring names."""
-    for text in texts(wiring):
-        if match := re.fullmatch(r"(scripts(?:\.\w+)+)\.\w+", text):
+def _copy_scripts(model: StoredModel, folder: Path) -> None:
+    """The user's own modules that hold the network, or that the wiring names."""
+    for text in texts([model.info.network.name, _wiring(model)]):
+        match = re.fullmatch(r"(scripts(?:\.\w+)+)\.\w+", text)
+        if match:
             name = Path(*match[1].split(".")).with_suffix(".py")
-            if (bundle / name).is_file():
-                copy_file(bundle / name, folder / name)
+            if (model.bundle_root / name).is_file():
+                copy_file(model.bundle_root / name, folder / name)
 
 
 def _fit_metadata(path: Path, info: ModelInfo, *, name: str, authors: str | None, version: str) -> None:

@@ -1,13 +1,13 @@
 """The copy of this package that a packed bundle carries, and the versions that it asks for."""
 
 import json
-import re
 import shutil
-from collections import defaultdict
 from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 from typing import Any
+
+from packaging.requirements import Requirement
 
 from monai_psscreen import __version__
 from monai_psscreen.utils.files import write_text
@@ -24,13 +24,13 @@ _EXEMPTION = """\
 """
 
 
-def _requirements() -> dict[str, list[str]]:
-    """By extra. Those that are always needed come under the empty name."""
-    found = defaultdict(list)
-    for line in metadata.requires(_DISTRIBUTION) or []:
-        requirement, _, marker = line.partition(";")
-        extra = re.search(r"extra == .([\w-]+)", marker)
-        found[extra[1] if extra else ""].append(requirement.strip())
+def _requirements(extra: str = "") -> list[Requirement]:
+    """What an extra adds; without one, what is always needed."""
+    found = []
+    for requirement in map(Requirement, metadata.requires(_DISTRIBUTION) or []):
+        marker, requirement.marker = requirement.marker, None
+        if marker.evaluate({"extra": extra}) if marker else not extra:
+            found.append(requirement)
     return found
 
 
@@ -39,7 +39,9 @@ def oldest_versions() -> dict[str, Any]:
 
     The zoo installs each with ``==``. It needs three numbers for MONAI, and takes any later patch of the others.
     """
-    bounds = dict(line.split(">=") for line in _requirements()[""])
+    bounds = {
+        each.name: bound.version for each in _requirements() for bound in each.specifier if bound.operator == ">="
+    }
     named = {"monai_version": "monai", "pytorch_version": "torch", "numpy_version": "numpy"}
     versions = {key: ".".join([*bounds.pop(name).split("."), "0"][:3]) for key, name in named.items()}
     return versions | {"required_packages_version": {name: f"{bound}.*" for name, bound in bounds.items()}}
@@ -53,9 +55,9 @@ def vendor_package(scripts: Path, copy_template: Callable[[Path, str], None]) ->
         write_text(path, (_EXEMPTION + path.read_text("utf-8").removeprefix(_EXEMPTION)).rstrip() + "\n")
     copy_template(package / "_bundle", "psscreen")
     copy_template(package / "_bundle" / "gcnet", "gcnet")
-    required = _requirements()
-    dependencies = json.dumps(required.pop(""), indent=4)
-    extras = "".join(f"{extra} = {json.dumps(lines)}\n" for extra, lines in required.items())
+    dependencies = json.dumps(_requirements(), indent=4, default=str)
+    names = metadata.metadata(_DISTRIBUTION).get_all("Provides-Extra", [])
+    extras = "".join(f"{extra} = {json.dumps(_requirements(extra), default=str)}\n" for extra in names)
     project = f"""\
 [build-system]
 requires = ["hatchling"]

@@ -1,30 +1,19 @@
 """Reading the config that is being run: its parts, and which of them refer to which."""
 
-import inspect
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
-from types import FrameType
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any
 
+import yaml
 from monai.bundle import ConfigParser, ReferenceResolver
+from monai.bundle.utils import merge_kv
 
+from monai_psscreen.errors import InputError
 from monai_psscreen.utils.files import bundle_template
 
-Caller = TypeVar("Caller")
-
 _SECTIONS = ("train", "validate")
-
-
-def frames() -> Iterator[FrameType]:
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        yield frame
-
-
-def calling(kind: type[Caller]) -> Caller | None:
-    """The workflow or parser that led to this call. MONAI gives a component no other way to reach its config."""
-    return next((owner for frame in frames() if isinstance(owner := frame.f_locals.get("self"), kind)), None)
 
 
 def parts(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -40,11 +29,42 @@ def parts(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def texts(value: Any) -> Iterator[str]:
     """Every string within a part."""
-    if isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
+    if isinstance(value, dict):
+        yield from texts(list(value.values()))
+    elif isinstance(value, list):
+        for inner in value:
             yield from texts(inner)
     elif isinstance(value, str):
         yield value
+
+
+def references(value: Any) -> set[str]:
+    """The ids that a part refers to with ``@``."""
+    return {name for text in texts(value) for name in ReferenceResolver.match_refs_pattern(text)}
+
+
+def is_packed(train: Mapping[str, Any]) -> bool:
+    """Whether a ``train.json`` is that of a packed bundle, which alone spells its network's arguments out."""
+    return "network_def" in train and not references(train["network_def"])
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    try:
+        return dict(ConfigParser.load_config_file(path))
+    except (OSError, ValueError, TypeError, yaml.YAMLError) as error:
+        raise InputError(f"Cannot read the config {path}: {' '.join(str(error).split())}") from error
+
+
+def merge_configs(files: Iterable[Path]) -> ConfigParser:
+    """The configs laid over each other, as MONAI does it."""
+    merged = ConfigParser({})
+    for path in files:
+        for key, value in read_config(path).items():
+            try:
+                merge_kv(merged, key, value)
+            except (LookupError, TypeError, ValueError) as error:
+                raise InputError(f"{path}: {key} does not fit the configs before it ({error}).") from error
+    return merged
 
 
 def reachable(config: Mapping[str, Any], roots: Iterable[str]) -> set[str]:
@@ -56,7 +76,7 @@ def reachable(config: Mapping[str, Any], roots: Iterable[str]) -> set[str]:
         for name in config.keys() - found:
             if wanted.startswith(f"{name}::") or name.startswith(wanted):
                 found.add(name)
-                waiting += [each for text in texts(config[name]) for each in ReferenceResolver.match_refs_pattern(text)]
+                waiting += references(config[name])
     return found
 
 

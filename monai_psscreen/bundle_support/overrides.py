@@ -2,6 +2,7 @@
 
 import logging
 import re
+import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, cast
@@ -10,7 +11,7 @@ from monai.bundle import ConfigParser, ConfigWorkflow
 from monai.bundle.utils import DEFAULT_MLFLOW_SETTINGS
 
 from monai_psscreen import settings
-from monai_psscreen.bundle_support.config import comparable, installed_configs, parts, reachable, texts
+from monai_psscreen.bundle_support.config import comparable, installed_configs, parts, reachable, references, texts
 from monai_psscreen.errors import InputError, did_you_mean
 
 logger = logging.getLogger(__name__)
@@ -32,9 +33,7 @@ def pass_on_settings(parser: ConfigParser) -> None:
     if kind is None:
         return
     unlisted = {f"settings#{name}": f"@{name}" for name in kind.model_fields if name in parser and name not in wired}
-    if unlisted:
-        parser.update(unlisted)
-        parser.parse(reset=True)
+    parser.update(unlisted)
 
 
 def check_overrides(workflow: ConfigWorkflow, *, files: Iterable[Path] = ()) -> None:
@@ -58,17 +57,26 @@ def check_overrides(workflow: ConfigWorkflow, *, files: Iterable[Path] = ()) -> 
     roots += [key for key, value in config.items() if _is_runnable(value)]
     roots += cast(dict[str, Any], DEFAULT_MLFLOW_SETTINGS["configs"]) if "save_execute_config" in config else []
     used = reachable(config, map(str, roots))
-    for key in (key for key in config if key not in used and not key.startswith("_")):
+    in_use = {key: config[key] for key in used}
+    if "plan" in references(in_use) and "monai_psscreen" in str(config.get("plan", "monai_psscreen")):
+        raise InputError(
+            "These configs are outdated: they use @plan, which no longer exists. "
+            f"Run: psscreen upgrade --bundle {shlex.quote(str(folder.parent))}"
+        )
+    for key in config:
+        if key in used or key.startswith("_") or key == "plan":  # Older bundles hold a plan that is never built.
+            continue
         hint = "" if key in known else did_you_mean(key, used).replace("::", "#")
         if hint or (key in changed and config[key] is not None):
             name = key.replace("::", "#")
             raise InputError(f"Nothing in these configs uses {name}.{hint or _HINTS.get(key, ' Remove it.')}")
 
-    if "plan" not in used:  # which may read any setting
-        wired = _settings_in({key: list(content.values()) for key, (_, content) in enumerate(installed)})
-        idle = wired - _settings_in({key: config[key] for key in used}) - _read_directly(config, used)
-        for key in sorted(idle.intersection(changed)):
-            logger.warning("The setting %s has no effect: nothing that these configs build uses it.", key)
+    # A setting is idle if the stock config of this workflow hands it to a part, and this config does not.
+    kind = workflow.parser.get("settings#_target_")
+    stock = [content for _, content in installed if content.get("settings", {}).get("_target_") == kind]
+    idle = _settings_in(stock) - _settings_in(in_use) - _read_directly(in_use)
+    for key in sorted(idle.intersection(changed)):
+        logger.warning("The setting %s has no effect: nothing that these configs build uses it.", key)
 
 
 def _is_runnable(value: Any) -> bool:
@@ -82,12 +90,11 @@ def _macros(folder: Path, files: Iterable[Path]) -> set[str]:
     return {name.decode() for path in paths for name in re.findall(rb"%(\w+)", path.read_bytes())}
 
 
-def _settings_in(config: Mapping[Any, Any]) -> set[str]:
-    return {name for text in texts(dict(config)) for name in re.findall(r"@settings\.(\w+)", text)}
+def _settings_in(value: Any) -> set[str]:
+    return {name for text in texts(value) for name in re.findall(r"@settings\.(\w+)", text)}
 
 
-def _read_directly(config: Mapping[str, Any], used: set[str]) -> set[str]:
+def _read_directly(config: Mapping[str, Any]) -> set[str]:
     """Settings that a workflow reads itself, or that a part takes without their validation."""
-    others = {key: config[key] for key in used - {"settings"}}
-    taken = {name for text in texts(others) for name in re.findall(r"@(\w+)", text)}
-    return {"finetune", "pretrained", "report", "seed"} | taken
+    others = [value for key, value in config.items() if key != "settings"]
+    return {"finetune", "pretrained", "report", "seed"} | references(others)

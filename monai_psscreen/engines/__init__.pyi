@@ -1,12 +1,7 @@
 from .evaluator import ScreeningEvaluator as ScreeningEvaluator
 from .folder_evaluator import FolderEvaluator as FolderEvaluator
-from .inferer import PhotoInferer as PhotoInferer
 from .optimizers import build_optimizer as build_optimizer
 from .optimizers import build_schedule as build_schedule
-from .plans import EvaluationPlan as EvaluationPlan
-from .plans import GCNetPlan as GCNetPlan
-from .plans import ScreeningPlan as ScreeningPlan
-from .plans import TrainingPlan as TrainingPlan
 from .runtimes import load_runtime as load_runtime
 from .runtimes import runtime_device as runtime_device
 from .trainer import DualStreamTrainer as DualStreamTrainer

@@ -8,14 +8,14 @@ from typing import Any
 from monai.bundle import ConfigParser
 
 from monai_psscreen import __version__, store
-from monai_psscreen.bundle_support.config import as_built, calling, comparable, installed_configs, parts, reachable
+from monai_psscreen.bundle_support.config import as_built, comparable, installed_configs, parts, reachable
 from monai_psscreen.errors import InputError
 from monai_psscreen.model_info import DatasetInfo
 from monai_psscreen.settings import GCNetSettings
 from monai_psscreen.store import ModelInfo, Origin
 from monai_psscreen.utils.distributed import from_main
 from monai_psscreen.utils.results import new_run
-from monai_psscreen.workflows.runs import latest_run, seen_fingerprints
+from monai_psscreen.workflows.runs import latest_run, run_version, seen_fingerprints
 from monai_psscreen.workflows.training import TrainingData
 
 __all__ = ["RunRecord", "open_run"]
@@ -57,10 +57,8 @@ class RunRecord:
 
     def wiring(self) -> dict[str, Any]:
         """The parts of the recipe that differ from the installed ``train.json``, and the new keys that they need."""
-        config, installed = (
-            parts(self.config.get()) if self.config else {},
-            installed_configs(self.family)["train.json"],
-        )
+        config = parts(self.config.get()) if self.config else {}
+        installed = installed_configs(self.family)["train.json"]
         names = [name for name in ("network_def", "network", *_RECIPE) if name in config]
         own = {name: value for name, value in config.items() if name in names or name not in installed}
         needed = sorted(reachable(own, names))
@@ -69,6 +67,7 @@ class RunRecord:
     def summary(self, trainer: Any) -> dict[str, Any]:
         """The content of the run's ``settings.json``."""
         return {
+            "format_version": run_version(self.data.settings),
             "settings": self.data.settings.recipe() | trainer.method.options,
             "method": type(trainer.method).__name__,
             "built": self.built(trainer),
@@ -132,7 +131,8 @@ class RunRecord:
         return datasets
 
     def _ancestry(self) -> dict[str, Any]:
-        if not (parent := self.data.parent):
+        parent = self.data.parent
+        if not parent:
             return {}
         return {
             "unrecorded_photos": parent.info.origin.unrecorded_photos or seen_fingerprints(parent) is None,
@@ -140,18 +140,18 @@ class RunRecord:
         }
 
 
-def open_run(data: TrainingData) -> RunRecord:
-    """Choose the run's folder: the latest when resuming, or else a new one."""
+def open_run(data: TrainingData, config: ConfigParser | None = None) -> RunRecord:
+    """Choose the run's folder: the latest when resuming, or else a new one. ``initialize`` supplies ``config``."""
     root = data.settings.bundle_root
     folder = from_main((latest_run(root) if data.settings.resume else None) or new_run(root))
-    return RunRecord(data=data, folder=folder, config=calling(ConfigParser))
+    return RunRecord(data=data, folder=folder, config=config)
 
 
 def _changes(earlier: dict[str, Any], now: dict[str, Any]) -> list[str]:
     def lasting(value: Any) -> Any:
-        return (
-            {key: inner for key, inner in value.items() if key not in _MAY_CHANGE} if isinstance(value, dict) else value
-        )
+        if not isinstance(value, dict):
+            return value
+        return {key: inner for key, inner in value.items() if key not in _MAY_CHANGE}
 
     return [
         f"{key} was {value} and is now {now[key]}"

@@ -8,6 +8,7 @@ from typing import Any
 
 from monai_psscreen.data import Record
 from monai_psscreen.errors import InputError, first_few
+from monai_psscreen.settings import RunSettings
 from monai_psscreen.store import StoredModel
 from monai_psscreen.utils.results import list_runs
 
@@ -16,6 +17,9 @@ logger = logging.getLogger(__name__)
 FINGERPRINTS = "trained_on.txt"
 SETTINGS = "settings.json"
 WIRING = "wiring.json"
+# The version of a run's settings.json. A run of version 1 normalises photos with ImageNet's statistics whatever its
+# backbone, and trains every task when it fine-tunes. It has to go on doing both when it resumes.
+RUN_VERSION = 2
 
 
 def latest_run(bundle_root: Path) -> Path | None:
@@ -31,10 +35,14 @@ def read_summary(run: Path) -> dict[str, Any]:
         ) from error
 
 
-def began_without(bundle_root: Path, setting: str) -> bool:
-    """Whether the latest run is from a release that lacked this setting."""
-    run = latest_run(bundle_root)
-    return run is not None and setting not in read_summary(run)["settings"]
+def run_version(settings: RunSettings) -> int:
+    """The version of the run that these settings start or resume."""
+    run = latest_run(settings.bundle_root) if settings.resume else None
+    if run is None:
+        return RUN_VERSION
+    summary = read_summary(run)
+    # Before the number was stored, version 2 differed from version 1 in recording what it had built.
+    return summary.get("format_version", 2 if "built" in summary else 1)
 
 
 def seen_fingerprints(model: StoredModel) -> set[str] | None:

@@ -105,8 +105,8 @@ def serving_config(info: ModelInfo) -> dict[str, Any]:
     preparation = {"size": info.image_size, "crop": info.crop}
     decisions = info.model_dump(mode="json", include=set(Decisions.model_fields)) | {"referral": info.rule(tasks)}
     deciding = {"outputs": dict(zip(tasks, tasks.task_outputs, strict=True)), "decisions": decisions}
-    if faults := list(code_within(deciding, "model.json")):
-        raise InputError("\n".join(faults))
+    for fault in code_within(deciding, "model.json"):
+        raise InputError(fault)
     deciding["bundle_root"] = "$None if @bundle_root == '.' else @bundle_root"  # type: ignore[assignment]
 
     def composed(transform: type, key: str, arguments: dict[str, Any]) -> dict[str, Any]:

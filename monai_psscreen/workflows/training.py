@@ -20,10 +20,11 @@ from monai_psscreen.metrics.sample import YES_NO_HINT, Cases, possible_classes
 from monai_psscreen.networks import Backbone, embed_descriptions
 from monai_psscreen.networks.base import Embedder
 from monai_psscreen.networks.gcnet.segmenting import SegmentingNetwork
+from monai_psscreen.networks.lookup import network_name
 from monai_psscreen.settings import GCNetSettings, RunSettings, TrainingSettings
 from monai_psscreen.store import StoredModel, require_storable
 from monai_psscreen.tasks import DEFAULT_TASKS, Tasks
-from monai_psscreen.workflows.runs import began_without
+from monai_psscreen.workflows.runs import run_version
 
 __all__ = ["TrainingData", "start_network", "text_embedder", "training_data"]
 
@@ -88,7 +89,8 @@ class TrainingData:
         if self.left_out_tasks:
             logger.warning("task_names leaves out the labels of %s.", ", ".join(self.left_out_tasks))
         taught = {*self.collection.trained_tasks(), *(self.parent.tasks if self.parent else ())}
-        if untaught := [name for name in self.tasks if name not in taught]:
+        untaught = [name for name in self.tasks if name not in taught]
+        if untaught:
             logger.warning("No training photo is labelled for %s, so those outputs learn nothing.", ", ".join(untaught))
         if self.parent and not self.settings.fit_thresholds:
             logger.warning("fit_thresholds false is for a new model. Fine-tuning always fits the tasks it teaches.")
@@ -130,20 +132,19 @@ class TrainingData:
         }
 
     def structures_of(self, network: nn.Module) -> dict[str, int]:
-        """None for a network that only classifies."""
+        """The structures that a network segments; none if it only classifies."""
         return self.structures if isinstance(network, SegmentingNetwork) else {}
 
 
 def training_data(settings: RunSettings) -> TrainingData:
     """Read and check the datasets, and for GCNet every mask."""
     parent = StoredModel(settings.finetune) if settings.finetune else None
-    if parent and settings.resume and began_without(settings.bundle_root, "keep_tasks"):  # and so trained all weights
+    if parent and run_version(settings) == 1:
         settings = settings.model_copy(update={"keep_tasks": False})
     known = Tasks({**DEFAULT_TASKS, **(parent.tasks if parent else {})}.values())
     shares = settings.split_shares if isinstance(settings, GCNetSettings) else None
-    collection = read_datasets(settings.datasets, tasks=known, split_shares=shares).without_sites(
-        settings.held_out_sites
-    )
+    collection = read_datasets(settings.datasets, tasks=known, split_shares=shares)
+    collection = collection.without_sites(settings.held_out_sites)
     structures = {}
     if isinstance(settings, GCNetSettings):
         refuse_bad_masks(collection.records)
@@ -189,7 +190,8 @@ def text_embedder(settings: TrainingSettings) -> Embedder:
     """The function from descriptions to embeddings. It loads the text encoder only when it is called."""
 
     def embed(descriptions: Any) -> torch.Tensor:
-        with torch.random.fork_rng(devices=[]):  # a network starts the same with any kind of embeddings
+        # The global generator is left alone, so that a network starts from the same weights with any embeddings.
+        with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(settings.seed)
             kind = settings.text_embeddings
             real = embed_descriptions(descriptions, text_encoder=settings.text_encoder, centred=kind == "centred")
@@ -213,7 +215,7 @@ def start_network(
     if data.parent:
         network = _from_parent(data.parent, network, data, embed)
     else:
-        require_storable(network)
+        require_storable(network, data.settings.bundle_root)
         network.embed_tasks(data.tasks, embed)
     _require_fit(network, data)
     for backbone in (module for module in network.modules() if isinstance(module, Backbone)):
@@ -227,7 +229,7 @@ def start_network(
 
 def require_started(network: Any, data: TrainingData) -> None:
     """A config that replaces ``network``, and not ``network_def``, goes past :func:`start_network`."""
-    require_storable(network)
+    require_storable(network, data.settings.bundle_root)
     _require_fit(network, data)
     frozen = any(module.frozen_parts for module in network.modules() if isinstance(module, Backbone))
     lacks_text = not (data.parent or getattr(network, "has_text", True))
@@ -251,13 +253,14 @@ def _require_fit(network: Any, data: TrainingData) -> None:
                 f"No training photo of {data.settings.datasets} has a mask that this bundle reads. Give masks: for a "
                 "dataset, raise max_masks, or train without masks by adding configs/methods/resnet50.json."
             )
-        if (given := network.arguments["num_structures"]) != len(data.structures):
+        given = network.arguments["num_structures"]
+        if given != len(data.structures):
             raise InputError(f"network_def#num_structures is {given}, but the masks show {', '.join(data.structures)}.")
 
 
 def _from_parent(parent: StoredModel, wanted: Any, data: TrainingData, embed: Embedder) -> Any:
     stored, unbuilt = parent.info.network, isinstance(wanted, partial)
-    name = (wanted.func if unbuilt else type(wanted)).__name__
+    name = network_name(wanted.func if unbuilt else type(wanted))
     if stored.name != name:
         raise InputError(
             f"finetune: {parent.bundle_root} holds a {stored.name}, and these configs train a {name}. "

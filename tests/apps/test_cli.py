@@ -7,7 +7,7 @@ import torch
 from monai_psscreen.cli import main
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["check", "missing.yaml"]])
+@pytest.mark.parametrize("arguments", [["train", "--help"], ["check", "missing.yaml"]])
 def test_light_commands_do_not_import_monai_or_torch(arguments):
     done = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "monai_psscreen.cli", *arguments], capture_output=True, text=True

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 
 def test_the_demo_generalises_and_says_what_it_is(demo):
     assert read_json(demo.root / "eval/metrics.json")["groups"]["unseen"]["mAUC"] >= 0.85
-    assert demo.output.count("$ python -m monai.bundle run") == 3
+    assert demo.output.count("$ psscreen ") == 3
     assert "for illustration" in demo.output
     assert len(read_csv(demo.root / "results/patients.csv")) == 70
 

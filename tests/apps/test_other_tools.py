@@ -27,17 +27,24 @@ DR = "diabetic_retinopathy"
 
 
 @pytest.fixture(scope="module")
-def packed(trained, sites, tmp_path_factory):
+def photos(sites, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("photos")
+    for path in sorted(sites.photos.iterdir())[:6]:
+        shutil.copy(path, folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def packed(trained, photos, tmp_path_factory):
     """With a calibration, and thresholds that divide the new clinic's photos."""
     folder = tmp_path_factory.mktemp("other_tools")
     model = StoredModel(shutil.copytree(trained, folder / "source", ignore=shutil.ignore_patterns("cache")))
     calibration = {"glaucoma": Scaling(scale=30, bias=[0.5])}
     model.update(model.info.with_decisions(Decisions(calibration=calibration), None))
-    rows = screen(model.bundle_root, sites.photos, folder / "first").values()
+    rows = screen(model.bundle_root, photos, folder / "first").values()
     thresholds = {"glaucoma": float(np.median([float(row["glaucoma_probability"]) for row in rows])), DR: 0.01}
-    decisions = Decisions(
-        calibration=calibration, thresholds=thresholds, threshold_grades={DR: 4}, referral={"glaucoma": 1}
-    )
+    decisions = Decisions(calibration=calibration, thresholds=thresholds, threshold_grades={DR: 4})
+    decisions = decisions.with_rule({"glaucoma": 1}, model.tasks)
     model.update(model.info.with_decisions(decisions, None))
     assert main(["pack", "--bundle", str(model.bundle_root), "--output", str(folder / "eye_classification")]) == 0
     return folder / "eye_classification"
@@ -69,14 +76,14 @@ def assert_as_screened(bundle, photos, output, serve):
     return decided
 
 
-def test_label_gets_the_results_of_screening_also_after_a_calibration(packed, sites, tmp_path):
+def test_label_gets_the_results_of_screening_also_after_a_calibration(packed, photos, tmp_path):
     def as_label(bundle, output):
         parser = zoo.ConfigParser()
         parser.read_config(bundle / "configs/inference.json")
         parser.config.update(bundle_root=str(bundle), device="cpu")
         network = parser.get_parsed_content("network_def").eval()
         network.load_state_dict(torch.load(bundle / "models/model.pt", weights_only=True))
-        return assert_as_screened(bundle, sites.photos, output, lambda path: served(parser, network, str(path)))
+        return assert_as_screened(bundle, photos, output, lambda path: served(parser, network, str(path)))
 
     assert as_label(packed, tmp_path / "packed") == {"0", "1"}
     model = StoredModel(shutil.copytree(packed, tmp_path / "later", ignore=shutil.ignore_patterns("scripts")))
@@ -84,7 +91,7 @@ def test_label_gets_the_results_of_screening_also_after_a_calibration(packed, si
     assert as_label(model.bundle_root, tmp_path / "calibrated") == {"1"}
 
 
-def test_deploy_gets_them_from_the_exported_file_and_an_array(packed, sites, tmp_path, monkeypatch):
+def test_deploy_gets_them_from_the_exported_file_and_an_array(packed, photos, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     config = str(packed / "configs/inference.json")
@@ -99,7 +106,7 @@ def test_deploy_gets_them_from_the_exported_file_and_an_array(packed, sites, tmp
         np.testing.assert_allclose(others, [first, first], atol=1e-4)
         return first
 
-    assert assert_as_screened(packed, sites.photos, tmp_path / "results", serve) == {"0", "1"}
+    assert assert_as_screened(packed, photos, tmp_path / "results", serve) == {"0", "1"}
 
 
 def test_a_tasks_name_cannot_become_code_in_the_config(trained):

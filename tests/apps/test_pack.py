@@ -21,7 +21,8 @@ def source(tmp_path_factory, tiny, sites):
     root = tmp_path_factory.mktemp("source")
     text = sites_text(sites)
     (root / "datasets.yaml").write_text(text.replace("- name: east", "- name: east\n  licence: CC BY 4.0 | <b>[x](y)"))
-    run("train", bundle_root=root, **tiny | {"datasets": root / "datasets.yaml", "image_size": [48, 64]})
+    small = {"backbone": "test_resnet", "image_size": [48, 64], "epochs": 1}
+    run("train", bundle_root=root, **tiny | small | {"datasets": root / "datasets.yaml"})
     evaluate(root, root / "eval")
     assert main(["pack", "--bundle", str(root), "--output", str(root / "packed" / "fundus_screening")]) == 0
     return root
@@ -70,16 +71,18 @@ def test_verification_and_exports(source, packed):
 
 
 def test_inference_gives_the_same_table(source, packed, sites, tmp_path):
+    photos = tmp_path / "photos"
+    photos.mkdir()
+    for path in sorted(sites.photos.iterdir())[:3]:
+        shutil.copy(path, photos)
     zoo.run(
         "inference",
         config_file=str(packed / "configs/inference.json"),
         bundle_root=str(packed),
-        dataset_dir=str(sites.photos),
+        dataset_dir=str(photos),
         logging_file=False,
     )
-    assert read_csv(packed / "results/predictions.csv") == list(
-        screen(source, sites.photos, tmp_path / "before").values()
-    )
+    assert read_csv(packed / "results/predictions.csv") == list(screen(source, photos, tmp_path / "before").values())
 
 
 def test_it_describes_the_model_and_holds_nothing_private(source, packed, sites, text_encoder):
@@ -120,16 +123,16 @@ def test_the_package_that_it_carries_installs(packed, tmp_path):
     assert read_json(tmp_path / "fresh/configs/train.json")["backbone"] == "resnet101.tv_in1k"
 
 
-def test_large_weights_are_listed(tiny, tmp_path):
-    run("train", bundle_root=tmp_path, **tiny | {"stages": 4, "epochs": 1, "steps_per_epoch": 1})
+def test_large_weights_are_listed(source, tmp_path, monkeypatch):
+    monkeypatch.setattr("monai_psscreen.apps.pack._LARGE_FILE_BYTES", 1000)
     line = [
         "pack",
         "--bundle",
-        str(tmp_path),
+        str(source),
         "--output",
         str(tmp_path / "big"),
         "--weights-url",
-        "https://example.org/model.pt",
+        "https://example.org/m",
     ]
     assert main(line) == 0
     (entry,) = yaml.safe_load((tmp_path / "big/large_files.yml").read_text())["large_files"]

@@ -1,15 +1,13 @@
 """Record what users may hold of a release, for test_releases.py.
 
-Run it with that release importable, and name the new folder after its commit: python record.py 819291d
+Run it with that release importable, and name the new folder after its commit: python record.py COMMIT
 """
 
-import inspect
 import json
 import os
 import shutil
 import string
 import sys
-from importlib import import_module
 from pathlib import Path
 
 import torch
@@ -18,7 +16,6 @@ from ignite.engine import Events
 from monai.bundle import ConfigWorkflow
 from PIL import Image
 
-import monai_psscreen
 from monai_psscreen import cli
 from monai_psscreen.apps.demo import SITES, draw_sites
 from monai_psscreen.apps.init import bundle_template
@@ -37,29 +34,18 @@ MODELS = {
 }
 
 
-def public_names():
-    """Each public name, and each public method of a class, with its parameters."""
+def record_stock_configs(release, bundle):
+    """Add the digests by which ``psscreen upgrade`` tells this release's configs from a user's edits."""
+    from monai_psscreen.apps.upgrade import RELEASED, digests
+    from monai_psscreen.bundle_support.config import parts, read_config
 
-    def parameters(function):
-        try:
-            found = inspect.signature(function).parameters.values()
-        except (TypeError, ValueError):
-            return []
-        return [f"{each.name} {each.kind.name}{' required' * (each.default is each.empty)}" for each in found]
-
-    names = {}
-    packages = [name for name in monai_psscreen.__all__ if inspect.ismodule(getattr(monai_psscreen, name))]
-    for module in (monai_psscreen, *(import_module(f"monai_psscreen.{name}") for name in packages)):
-        for name in set(module.__all__) - set(packages):
-            path, value = f"{module.__name__}.{name}", getattr(module, name)
-            names[path] = parameters(value)
-            own = [each for each in getattr(value, "__mro__", ()) if each.__module__.startswith("monai_psscreen")]
-            for member in {key for each in own for key in (*vars(each), *getattr(each, "model_fields", ()))}:
-                if not member.startswith(("_", "model_")):
-                    names[f"{path}.{member}"] = parameters(getattr(value, member, None))
-    for command, parser in cli._parser()._subparsers._group_actions[0].choices.items():
-        names |= {f"psscreen {command} {flag}": [] for action in parser._actions for flag in action.option_strings}
-    return dict(sorted(names.items()))
+    releases = json.loads(RELEASED.read_bytes()) if RELEASED.is_file() else {}
+    releases[release] = {}
+    for family, configs in (("psscreen", bundle / "configs"), ("gcnet", bundle / "gcnet/configs")):
+        files = [path for path in sorted(configs.rglob("*.json")) if path.name != "metadata.json"]
+        found = {path.relative_to(configs).as_posix(): digests(parts(read_config(path))) for path in files}
+        releases[release][family] = found
+    RELEASED.write_text(json.dumps(releases).replace("}, ", "},\n") + "\n")
 
 
 def save_text_encoder(folder):
@@ -110,7 +96,7 @@ def _record_study():
 def record(folder):
     folder.mkdir()
     os.chdir(folder)
-    Path("names.json").write_text(json.dumps(public_names(), indent=0).replace("\n", "").replace('],"', '],\n"'))
+    record_stock_configs(folder.name, bundle_template())
     for part in ("configs", "gcnet/configs"):
         shutil.copytree(bundle_template() / part, Path("bundle", part))
     _draw_data()

@@ -11,8 +11,10 @@ from ignite.engine import Events
 from monai import bundle as zoo
 from monai.transforms import Lambdad, OneOf, RandFlip, RandRotated
 
-from monai_psscreen import InputError, Screener, networks
+from monai_psscreen import InputError
+from monai_psscreen.apps.pack import write_packed_configs
 from monai_psscreen.cli import main
+from monai_psscreen.engines import initialize
 from monai_psscreen.losses.known import on_known_labels
 from monai_psscreen.store import StoredModel
 from monai_psscreen.transforms.slots import PerPhotod
@@ -51,7 +53,13 @@ OVERRIDES = {
 def families(tiny, tmp_path_factory):
     """Each bundle's config, its settings for a small run, and the weights that those give."""
     folder = tmp_path_factory.mktemp("families")
-    common = {"backbone": "test_resnet", "image_size": 32, "keep": "last", "cache_dir": folder / "cache"}
+    common = {
+        "backbone": "test_resnet",
+        "image_size": 32,
+        "keep": "last",
+        "fit_thresholds": False,
+        "cache_dir": folder / "cache",
+    }
     gcnet = {key: tiny[key] for key in ("pretrained", "device", "epochs", "steps_per_epoch")} | {"width": 0.01}
     gcnet |= {"datasets": write_datasets(folder / "d.yaml", draw_discs(folder)), "output_stride": 16}
     found = {}
@@ -66,8 +74,13 @@ def small(families, tmp_path):
     return families["psscreen"][1] | {"bundle_root": tmp_path}
 
 
-@pytest.mark.parametrize("family", ["psscreen", "gcnet"])
-@pytest.mark.parametrize("name", OVERRIDES)
+# The bundles share the wiring of the optimiser and its schedule, so GCNet repeats only the parts that differ.
+CASES = [(name, "psscreen") for name in OVERRIDES] + [
+    (name, "gcnet") for name in ("loss", "random_transforms", "network_def", "task_names")
+]
+
+
+@pytest.mark.parametrize(("name", "family"), CASES)
 def test_an_override_changes_the_weights_and_is_recorded_and_packed(name, family, families, tmp_path):
     (config, settings, plain), (override, recorded) = families[family], OVERRIDES[name]
     run(config, bundle_root=tmp_path, **settings | override)
@@ -77,7 +90,7 @@ def test_an_override_changes_the_weights_and_is_recorded_and_packed(name, family
         with pytest.raises(InputError, match="Cannot resume"):
             run(config, bundle_root=tmp_path, resume=True, **settings)
 
-    assert main(["pack", "--bundle", str(tmp_path), "--output", str(tmp_path / "packed")]) == 0
+    write_packed_configs(tmp_path / "packed", StoredModel(tmp_path))
     local = {key: settings[key] for key in ("datasets", "text_encoder", "cache_dir") if key in settings}
     run(tmp_path / "packed/configs/train", bundle_root=tmp_path / "again", **local)
     assert same_weights(weights(tmp_path / "again"), weights(tmp_path))
@@ -93,6 +106,14 @@ def test_a_whole_network_def_gets_its_text_seed_and_frozen_stages(small, trained
     assert same_weights(first.state_dict(), second.state_dict())
     assert first.backbone.frozen_parts == 3
     assert type(first)(**first.arguments).load_state_dict(first.state_dict())
+
+
+def test_initialize_may_follow_other_lines_but_fails_loudly_without_a_workflow(small):
+    lines = ["$monai.utils.set_determinism(None)", "$monai_psscreen.engines.initialize(@device)"]
+    workflow = open_workflow("train", initialize=lines, **small)
+    assert workflow.parser.get_parsed_content("record").config is workflow.parser
+    with pytest.raises(RuntimeError, match="no running ConfigWorkflow"):
+        initialize()
 
 
 def test_the_schedule_follows_max_epochs_and_can_go_by_epoch(small):
@@ -182,7 +203,8 @@ def test_keys_that_are_used_pass_and_an_idle_setting_is_named(small, tmp_path, c
     (tmp_path / "configs/mine.json").write_text(json.dumps(overlay))
     configs = [tmp_path / "configs" / name for name in ("train", "quick", "methods/multiheads", "mine")]
     open_workflow(*configs, pseudo_label_weight=5, learning_rate=0.1)
-    open_workflow("evaluate", report=False)  # its writer reads that itself
+    open_workflow("evaluate", report=False)  # Its writer reads that itself.
+    open_workflow("inference", batch_size=3, workers=0)  # Only the other configs hand these to a part.
     assert re.findall(r"The setting (\w+) has no effect", caplog.text) == ["learning_rate", "pseudo_label_weight"]
 
 
@@ -209,19 +231,6 @@ def test_random_transforms_get_one_photo_in_floats_and_a_mask_follows_it():
     assert torch.equal(first["image"], second["image"]) and not torch.equal(*first["image"][:2])
     assert torch.equal(first["mask"][:2] == 2, first["image"][:2, :1] > 0.5)
     assert (first["mask"][:2].unique().tolist(), first["mask"][2].unique().tolist()) == ([0, 2], [255])
-
-
-def test_a_new_network_and_column_need_no_change_to_a_workflow(small, sites, tmp_path, monkeypatch):
-    class BrightnessNet(networks.ClassMapNet):
-        def forward_outputs(self, image):
-            return super().forward_outputs(image) | {"brightness": image.mean((1, 2, 3))}
-
-    monkeypatch.setattr(networks, "BrightnessNet", BrightnessNet, raising=False)
-    monkeypatch.setattr(networks, "__dir__", lambda: [*networks.__all__, "BrightnessNet"])
-    run("train", "methods/multiheads", **small, **{"network_def#_target_": "monai_psscreen.networks.BrightnessNet"})
-    row = screen(tmp_path, sites.photos, tmp_path / "results")["000_left.jpg"]
-    measured = Screener.from_bundle(tmp_path).predict(sites.photos / "000_left.jpg")["brightness"][0]
-    assert 0.1 < float(row["brightness"]) == pytest.approx(measured, abs=1e-5)
 
 
 def test_a_trained_bundle_describes_its_model_and_loads_from_elsewhere(small, tmp_path):

@@ -90,7 +90,8 @@ class Clinic:
         weights = self._weights()
         pieces = self._pieces(weights)
         given = {name: torch.tensor(value) for name, value in shared.items() if not name.startswith(_PHOTOS)}
-        if unfit := [name for name, value in given.items() if name not in pieces or pieces[name].shape != value.shape]:
+        unfit = [name for name, value in given.items() if name not in pieces or pieces[name].shape != value.shape]
+        if unfit:
             raise InputError(
                 f"The shared weights do not fit this network: {first_few(unfit)}. Give every clinic the same configs."
             )

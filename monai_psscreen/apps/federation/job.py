@@ -79,7 +79,8 @@ def _clinic_config(plan: RunRecord, *, held_out: list[str]) -> dict[str, Any]:
     """The run's own config with all its overrides, for a process that works in another folder."""
     assert plan.config is not None
     settings = dict(plan.data.settings)
-    if (encoder := settings.get("text_encoder")) and Path(encoder).is_dir():
+    encoder = settings.get("text_encoder")
+    if encoder and Path(encoder).is_dir():
         settings["text_encoder"] = Path(encoder)
     paths = {key: str(value.resolve()) for key, value in settings.items() if isinstance(value, Path)}
     own = {"task_names": list(plan.data.tasks), "held_out_sites": held_out}

@@ -30,7 +30,7 @@ def collect_rows(study: Study, runs: list[list[Run]]) -> tuple[list[str], list[R
             for column, published in zip(columns, variant.published or [None] * len(columns), strict=True)
         ]
         costs = [json.loads(run.cost.read_bytes()) for run in done if run.cost.is_file()]
-        cost = {key: mean(each[key] for each in costs) for key in (costs[0] if costs else ())}
+        cost = {key: mean(each[key] for each in costs) for key in costs[0]} if costs else {}
         rows.append(Row(variant.name, len(done), len(own), cells, cost))
     return columns, rows
 

@@ -85,12 +85,14 @@ def _sites(collection: Collection, hold_out: str | list[str | list[str]]) -> lis
     entries = list(dict.fromkeys(site_of.values())) if hold_out == "all" else hold_out
     learnt_from = {site_of[record.dataset] for record in collection.records if record.split != "test"}
     sites = []
-    for together in ([entry] if isinstance(entry, str) else entry for entry in entries):
+    for entry in entries:
+        together = [entry] if isinstance(entry, str) else entry
         collection.require_sites(together)
         classes = defaultdict(set)
         for record in collection.split("train"):
-            for task, label in record.labels.items() if site_of[record.dataset] not in together else ():
-                classes[task].add(label)
+            if site_of[record.dataset] not in together:
+                for task, label in record.labels.items():
+                    classes[task].add(label)
         for name in together:
             own = [record for record in collection.records if site_of[record.dataset] == name]
             split = "test" if any(record.split == "test" for record in own) else "valid"

@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from monai_psscreen.apps.study.runs import Run, earlier_folder
+from monai_psscreen.bundle_support.config import merge_configs
 from monai_psscreen.data import Collection, read_datasets
 from monai_psscreen.errors import InputError, explain, first_few
 from monai_psscreen.settings import OF_THE_MACHINE
@@ -143,15 +144,12 @@ def plan_runs(study: Study, path: Path, *, bundle: Path | None, datasets: Path |
 
 def _resolve(files: list[Path], settings: dict[str, Any], where: str) -> dict[str, Any]:
     """The configs with the settings laid over them. MONAI would let a misspelt setting pass."""
-    merged: dict[str, Any] = {}
-    for file in files:
-        try:
-            merged |= json.loads(file.read_bytes())
-        except (OSError, ValueError) as error:
-            raise InputError(f"{where}: cannot read the config {file}: {error}") from error
-    if unknown := [key for key in settings if key.replace("::", "#").partition("#")[0] not in merged]:
+    merged = merge_configs(files).get()
+    unknown = [key for key in settings if key.replace("::", "#").partition("#")[0] not in merged]
+    if unknown:
         raise InputError(f"{where}: no config has the setting(s) {first_few(unknown)}.")
-    if reserved := [key for key in settings if key in _SET_BY_STUDY]:
+    reserved = [key for key in settings if key in _SET_BY_STUDY]
+    if reserved:
         raise InputError(f"{where}: the study itself sets {first_few(reserved)}. Use seeds: and datasets: instead.")
     return merged | settings
 

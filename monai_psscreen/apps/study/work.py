@@ -3,22 +3,21 @@
 import statistics
 import sys
 import time
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from monai.bundle import ConfigWorkflow
 from PIL import Image
 from torch.utils.flop_counter import FlopCounterMode
 
+from monai_psscreen.apps.jobs import run_configs
 from monai_psscreen.apps.study.runs import Run
 from monai_psscreen.bundle_support.command_line import show_cause
 from monai_psscreen.data import read_datasets
-from monai_psscreen.engines import PhotoInferer, load_runtime
+from monai_psscreen.engines import load_runtime
 from monai_psscreen.errors import InputError
 from monai_psscreen.metrics.scores import Scores, TaskScores
 from monai_psscreen.metrics.summary import summarize
+from monai_psscreen.networks.inferer import PhotoInferer
 from monai_psscreen.networks.zero_shot import load_zero_shot
 from monai_psscreen.reports.scores_table import SCORES, write_scores
 from monai_psscreen.settings import resolve_device
@@ -44,20 +43,15 @@ def complete(run: Run) -> None:
 def _train_and_evaluate(run: Run, device: torch.device) -> None:
     trained = run.folder / "trained"
     if not trained.exists():
-        _run_config(run.configs, run.folder, **run.settings, resume=True)
+        run_configs(run.configs, run.settings | {"bundle_root": str(run.folder), "resume": True})
         write_text(trained, "")
     if not (run.results / "metrics.json").exists():
         settings = {"report": False, "device": str(device)} | run.evaluation
-        _run_config([run.evaluation_config], run.folder, **settings, output_dir=str(run.results))
+        run_configs(
+            [run.evaluation_config], settings | {"bundle_root": str(run.folder), "output_dir": str(run.results)}
+        )
     if run.costed and not run.cost.exists():
         write_json(run.cost, measure_cost(StoredModel(run.folder), device))
-
-
-def _run_config(files: list[Path], root: Path, **settings: Any) -> None:
-    workflow = ConfigWorkflow(list(map(str, files)), workflow_type=None, bundle_root=str(root), **settings)
-    workflow.initialize()
-    workflow.run()
-    workflow.finalize()
 
 
 @torch.no_grad()
@@ -92,12 +86,12 @@ def _score_zero_shot(run: Run, device: torch.device) -> None:
     model = load_zero_shot(run.settings["zero_shot"], run.settings["weights"]).to(device)
     classes = model.embed_classes([(task.name.replace("_", " "), *task.descriptions[0]) for task in tasks])
     images = map_in_threads(lambda record: model.prepare(Image.fromarray(read_photo(record.path))), records)
-    chances = torch.cat([model(image[None].to(device), classes) for image in images]).cpu().double().numpy()
+    probabilities = torch.cat([model(image[None].to(device), classes) for image in images]).cpu().double().numpy()
     by_task = {
         task.name: TaskScores(
             task.possible(np.stack([task.encode(record.labels.get(task.name)) for record in records])),
-            np.stack([1 - chances[:, column], chances[:, column]], axis=1),
-            (chances.argmax(1) == column).astype(int),
+            np.stack([1 - probabilities[:, column], probabilities[:, column]], axis=1),
+            (probabilities.argmax(1) == column).astype(int),
         )
         for column, task in enumerate(tasks)
     }
