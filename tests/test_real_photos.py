@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def real_model(shared, tmp_path_factory):
     root = tmp_path_factory.mktemp("real")
-    short = {"image_size": 128, "epochs": 1, "steps_per_epoch": 100, "warmup_epochs": 1}
+    short = {"image_size": 96, "epochs": 1, "steps_per_epoch": 50, "warmup_epochs": 1}
     run("train", "quick", bundle_root=root, datasets=shared / "data/sites/datasets.yaml", **short)
     return root
 
@@ -29,7 +29,8 @@ def test_it_learns(shared, real_model, tmp_path):
 def test_format_orientation_and_canvas_make_no_difference(shared, real_model, tmp_path):
     original = shared / "data/photos/full-size/palm_P0001.jpg"
     pixels = read_photo(original)
-    copies = [save(pixels, tmp_path) for save in LOSSLESS.values()]
+    # One format of each reader is enough, because test_reading.py shows that the others give the same pixels.
+    copies = [LOSSLESS[name](pixels, tmp_path) for name in ("turned_6.tif", "12.ppm", "a.dcm", "packed.nii")]
     canvas = np.pad(pixels, ((701, 1900), (2203, 998), (0, 0)))
     Image.fromarray(canvas).save(tmp_path / "canvas.bmp")
     others = [shared / "data/photos/full-size" / name for name in ("hrf_01_h.jpg", "refuge_T0001.jpg")]

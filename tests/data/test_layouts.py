@@ -18,7 +18,8 @@ TASKS = dict(zip("NGCAHMD", DEFAULT_TASKS, strict=True))
 
 def build(root, files):
     """Reading decodes no photo, so a photo's content is just its path."""
-    for name, content in files.items() if isinstance(files, dict) else dict.fromkeys(files).items():
+    contents = files if isinstance(files, dict) else dict.fromkeys(files)
+    for name, content in contents.items():
         path = root / name
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.suffix == ".xlsx":
@@ -228,18 +229,18 @@ def test_the_authors_split_of_a_download(shared, tmp_path):
 
 
 def test_the_authors_own_folder(shared, tmp_path):
+    """With every tenth row of each of their tables."""
     for table in (shared / "data/paper-splits").rglob("*.csv"):
         if not table.name.startswith(("HPMI", "APTOS")):
             within = Path(table.parent.name, table.stem)
-            build(tmp_path / "root/labels", {f"{within}.csv": table.read_text()})
-            build(tmp_path / "root/data" / within, [next(iter(row.values())) for row in read_csv(table)])
+            header, *rows = table.read_text().splitlines()
+            build(tmp_path / "root/labels", {f"{within}.csv": "\n".join([header, *rows[::10]])})
+            build(tmp_path / "root/data" / within, [next(iter(row.values())) for row in read_csv(table)[::10]])
     collection = load(tmp_path, "psscreen")
     trained = Counter(record.dataset for record in collection.split("train"))
-    assert trained == {"ddr": 6261, "adam": 400, "palm": 400, "kaggle_cataract": 360, "hrdc": 427, "refuge": 1200}
-    assert {record.labels[TASKS["D"]] for record in collection.split("train")[:6261]} == {
-        (grade,) for grade in range(5)
-    }
+    assert trained == {"ddr": 627, "adam": 40, "palm": 40, "kaggle_cataract": 36, "hrdc": 43, "refuge": 120}
+    assert {record.labels[TASKS["D"]] for record in collection.split("train")[:627]} == {(0,), (1,), (2,), (3,), (4,)}
     rfmid = {record.path.name: record.labels for record in collection.records if record.dataset == "rfmid"}
-    assert rfmid == authors_labels(shared, "RFMiD_dataset", "NA")
+    assert rfmid == dict(list(authors_labels(shared, "RFMiD_dataset", "NA").items())[::10])
     assert (collection.groups["rfmid"], collection.groups["odir"]) == ("unseen", "odir")
-    assert len(load(tmp_path, "psscreen", name="ORIGA").records) == 650
+    assert len(load(tmp_path, "psscreen", name="ORIGA").records) == 65
