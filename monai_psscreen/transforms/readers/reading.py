@@ -96,9 +96,11 @@ def as_photo_error() -> Iterator[None]:
         ) from error
     except Image.DecompressionBombError as error:
         raise PhotoError(f"larger than the limit of {MAX_PIXELS // 10**6} megapixels; reduce it") from error
-    except Exception as error:  # Decoders raise all kinds of errors on damaged files.
-        reason = getattr(error, "strerror", None) or f"{error}; copy or export it again"
+    except OSError as error:  # The system's errors give a reason, and those of a decoder do not.
+        reason = error.strerror or "the file is truncated or damaged, so copy or export it again"
         raise PhotoError(f"cannot be read: {reason}") from error
+    except Exception as error:  # Decoders raise all kinds of errors on damaged files.
+        raise PhotoError(f"cannot be read: {error}") from error
 
 
 def _decode(source: PhotoSource, min_side: float | None) -> Decoded:
