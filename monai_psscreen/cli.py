@@ -9,8 +9,6 @@ from typing import Any
 
 from monai_psscreen import __version__
 
-__all__ = ["main"]
-
 # The commands that run a bundle's config, and so take its settings as further flags.
 _JOBS = {"screen": "inference.json", "evaluate": "evaluate.json", "train": "train.json"}
 

@@ -54,7 +54,8 @@ def _config(bundle: Path, name: str) -> Path:
 def _overlays(configs: Path, name: str) -> list[Path]:
     """The files that ``--recipe`` stands for."""
     paths = [*configs.glob("methods/*.json"), *configs.glob("*.json")]
-    known = {path.stem: [path] for path in sorted(paths) if path.stem not in _NOT_OVERLAYS} | {"paper": []}
+    known = {path.stem: [path] for path in paths if path.stem not in _NOT_OVERLAYS}
+    known["paper"] = []
     if name == "robust" and name in known and "text_encoder" not in merge_configs(known[name]):
         return [*known.get("quick", []), *known[name]]  # An older robust.json takes that setting from quick.json.
     if name in known:

@@ -15,7 +15,7 @@ from monai_psscreen.utils.results import unused_path
 
 Digests = dict[str, str]
 
-# For each release, family and stock config, its digests. tests/release/record.py adds a release.
+# For each release, family and stock config, a line of key=digest. tests/release/record.py adds a release.
 RELEASED = Path(__file__).with_name("released_configs.json")
 
 
@@ -43,7 +43,10 @@ def _refresh(bundle: Path, fresh: Path, family: str, *, packed: bool = False) ->
     configs, copies = bundle / "configs", unused_path(bundle / "configs_before_upgrade")
     held = {name: _read(configs / name) for name in names if (configs / name).is_file()}
     outdated = [name for name in names if held.get(name) != _read(fresh / name)]
-    releases = [release[family] for release in json.loads(RELEASED.read_bytes()).values()]
+    releases = [
+        {name: dict(pair.split("=") for pair in line.split()) for name, line in release[family].items()}
+        for release in json.loads(RELEASED.read_bytes()).values()
+    ]
     # Packing merges the model's overlays into train.json, so there a part of any stock file is no edit.
     merged = {part for release in releases for file in release.values() for part in file.items()} if packed else set()
     for name in outdated:
@@ -71,7 +74,8 @@ def _edits(
 ) -> list[str]:
     """How a config differs from the closest stock version of it, apart from what the installed one has too."""
     own = digests(config)
-    closest = min([installed, *released], key=lambda version: len(version.items() ^ own.items()))
+    # The keys tell versions apart more surely than the values, many of which a packed bundle has changed.
+    closest = min([installed, *released], key=lambda each: (len(each.keys() ^ own), len(each.items() ^ own.items())))
     changed = dict(own.items() - closest.items() - installed.items() - also_stock)
     edits = [f"{key.replace('::', '#')} was {json.dumps(value)}" for key, value in config.items() if key in changed]
     return edits + [f"{key.replace('::', '#')} was removed" for key in closest if key not in own]

@@ -18,8 +18,6 @@ from monai.bundle import ConfigParser
 from monai_psscreen.errors import InputError
 from monai_psscreen.settings import EvaluationSettings, GCNetSettings, InferenceSettings, TrainingSettings
 
-__all__ = ["refuse_stray_words"]
-
 logger = logging.getLogger(__name__)
 
 Flags = list[tuple[str, str | None]]

@@ -3,6 +3,7 @@
 import inspect
 import logging
 import os
+import sys
 import traceback
 from datetime import timedelta
 
@@ -20,8 +21,6 @@ from monai_psscreen.settings import resolve_device
 from monai_psscreen.store import StoredModel
 from monai_psscreen.utils.devices import make_current
 from monai_psscreen.utils.distributed import is_main
-
-__all__ = ["finalize", "initialize"]
 
 
 def initialize(device: str = "auto", *, distributed: bool = False) -> None:
@@ -45,6 +44,8 @@ def initialize(device: str = "auto", *, distributed: bool = False) -> None:
     elif not is_packed(parser.get()):
         # monai.bundle.load passes no bundle_root, so the config could not find the model by itself.
         parser["network_def"] = StoredModel(workflow.config_root_path.parent).info.network_config()
+    if is_loading:  # MONAI lets only a run import the bundle's scripts, where its network may be.
+        sys.path.insert(1, str(workflow.config_root_path.parent))
     if "record" in parser:
         # The run's record describes what the config has built, so it is handed the parser.
         parser.globals["running_config"] = parser

@@ -1,6 +1,5 @@
 from .evaluation import Evaluation as Evaluation
 from .evaluation import open_evaluation as open_evaluation
-from .normalization import with_published_statistics as with_published_statistics
 from .record import RunRecord as RunRecord
 from .record import open_run as open_run
 from .serving import DecideFromLogitsd as DecideFromLogitsd
@@ -9,3 +8,4 @@ from .training import TrainingData as TrainingData
 from .training import start_network as start_network
 from .training import text_embedder as text_embedder
 from .training import training_data as training_data
+from .training import with_published_statistics as with_published_statistics

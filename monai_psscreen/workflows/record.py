@@ -18,8 +18,6 @@ from monai_psscreen.utils.results import new_run
 from monai_psscreen.workflows.runs import latest_run, run_version, seen_fingerprints
 from monai_psscreen.workflows.training import TrainingData
 
-__all__ = ["RunRecord", "open_run"]
-
 # The parts of a config that decide what is learnt, beside the settings and the network.
 _RECIPE = ("method", "loss", "optimizer", "lr_scheduler", "train::random_transforms", "train::augmentation")
 # What a run had, if its record does not say.

@@ -21,8 +21,6 @@ from monai_psscreen.tasks import Task, Tasks
 from monai_psscreen.transforms.augmentation import to_unit_range
 from monai_psscreen.transforms.dictionary import PreparePhotod
 
-__all__ = ["DecideFromLogitsd", "NetworkInputd"]
-
 _REFERABLE = "referable"
 
 

@@ -18,15 +18,14 @@ from monai_psscreen.metrics.calibration import MIN_CASES
 from monai_psscreen.metrics.policy import Aim, Goal
 from monai_psscreen.metrics.sample import YES_NO_HINT, Cases, possible_classes
 from monai_psscreen.networks import Backbone, embed_descriptions
-from monai_psscreen.networks.base import Embedder
+from monai_psscreen.networks.backbones.pretrained import IMAGENET
+from monai_psscreen.networks.base import Embedder, ScreeningNetwork
 from monai_psscreen.networks.gcnet.segmenting import SegmentingNetwork
 from monai_psscreen.networks.lookup import network_name
 from monai_psscreen.settings import GCNetSettings, RunSettings, TrainingSettings
 from monai_psscreen.store import StoredModel, require_storable
 from monai_psscreen.tasks import DEFAULT_TASKS, Tasks
 from monai_psscreen.workflows.runs import run_version
-
-__all__ = ["TrainingData", "start_network", "text_embedder", "training_data"]
 
 logger = logging.getLogger(__name__)
 
@@ -198,6 +197,20 @@ def text_embedder(settings: TrainingSettings) -> Embedder:
             return torch.randn_like(real) * real.square().mean().sqrt() if kind == "random" else real
 
     return embed
+
+
+def with_published_statistics(network: Any, *, settings: RunSettings) -> Any:
+    """Give a network its backbone's own mean and deviation, unless it names some. They are stored with it.
+
+    Arguments without any mean ImageNet's, so a model or a run from before they were stored stays as it is.
+    """
+    is_new = not settings.finetune and run_version(settings) > 1
+    if is_new and isinstance(network, ScreeningNetwork) and "pixel_statistics" not in network.arguments:
+        for backbone in [module for module in network.modules() if isinstance(module, Backbone)]:
+            statistics = backbone.use_published_statistics()
+            if statistics != IMAGENET:
+                network.arguments["pixel_statistics"] = list(map(list, statistics))
+    return network
 
 
 def start_network(

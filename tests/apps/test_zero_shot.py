@@ -73,7 +73,8 @@ def models(tmp_path_factory, text_encoder):
     torch.manual_seed(0)
     folders = {}
     for name, save in (("clip", save_clip), ("biomedclip", save_biomedclip), ("flair", save_flair)):
-        save(folder := tmp_path_factory.mktemp(name), text_encoder)
+        folder = tmp_path_factory.mktemp(name)
+        save(folder, text_encoder)
         folders[name] = str(folder)
     return folders
 

@@ -44,8 +44,8 @@ def record_stock_configs(release, bundle):
     for family, configs in (("psscreen", bundle / "configs"), ("gcnet", bundle / "gcnet/configs")):
         files = [path for path in sorted(configs.rglob("*.json")) if path.name != "metadata.json"]
         found = {path.relative_to(configs).as_posix(): digests(parts(read_config(path))) for path in files}
-        releases[release][family] = found
-    RELEASED.write_text(json.dumps(releases).replace("}, ", "},\n") + "\n")
+        releases[release][family] = {name: " ".join(map("=".join, each.items())) for name, each in found.items()}
+    RELEASED.write_text(json.dumps(releases, indent=4) + "\n")
 
 
 def save_text_encoder(folder):

@@ -215,6 +215,18 @@ def test_upgrade_refreshes_the_stock_configs_keeps_copies_and_names_only_the_edi
 
 
 @of(FIRST)
+def test_upgrade_takes_nothing_that_an_old_release_packed_for_an_edit(release, capsys):
+    info, configs = StoredModel("robust").info, release / "bundle/configs"
+    packed = read_json(configs / "train.json") | read_json(configs / "robust.json") | info.origin.settings
+    packed |= {"network_def": info.network_config(), "image_size": list(info.image_size)}
+    (release / "robust/configs").mkdir(exist_ok=True)
+    (release / "robust/configs/train.json").write_text(json.dumps(packed | {"text_encoder": "mine"}))
+    assert main(["upgrade", "--bundle", "robust"]) == 0
+    edits = [line for line in capsys.readouterr().out.splitlines() if "Your edit" in line]
+    assert [line.partition("carried over: ")[2] for line in edits] == ['text_encoder was "mine"']
+
+
+@of(FIRST)
 def test_upgrade_keeps_a_packed_gcnet_bundle_packed_and_of_its_family(release):
     assert main(["pack", "--bundle", "gcnet", "--output", "packed"]) == 0
     fitted = {path: read_json(path) for path in release.glob("packed/configs/**/*.json")}
