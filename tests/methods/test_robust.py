@@ -87,11 +87,13 @@ def test_frozen_features_are_computed_once_and_a_damaged_entry_again(robust, set
         return open_workflow(*CONFIGS, **flags).parser.get_parsed_content("train#dataset")
 
     expected = dataset()[0]
-    assert not torch.equal(expected["image"], expected["perturbed"])
+    for name in ("whole", "disc"):
+        assert not torch.equal(expected["image"][name], expected["perturbed"][name])
     for entry in tmp_path.glob("cache/*/*/*.f16"):
         entry.write_bytes(b"cut")
-    assert all(torch.equal(dataset()[0][key], expected[key]) for key in ("image", "perturbed"))
-    assert not torch.equal(dataset(stages=1)[0]["image"], expected["image"])
+    again = dataset()[0]
+    assert all(same_weights(again[key], expected[key]) for key in ("image", "perturbed"))
+    assert not torch.equal(dataset(stages=1)[0]["image"]["whole"], expected["image"]["whole"])
     with pytest.raises(InputError, match="cached_views needs frozen_stages"):
         run(*CONFIGS, bundle_root=tmp_path, **settings | {"frozen_stages": 0})
 
