@@ -102,7 +102,6 @@ def test_it_is_evaluated_screened_packed_and_scripted(three_views, sites, tmp_pa
     forget_scripts()
     assert screen(tmp_path / "packed", photos, tmp_path / "again") == rows
     forget_scripts()
-    sys.path.insert(0, str(tmp_path / "packed"))  # monai.bundle.load needs this for any bundle with scripts.
     network, image = zoo.load("packed", bundle_dir=tmp_path, device="cpu").eval(), torch.rand(1, 3, 96, 96)
     assert same_weights(network.state_dict(), weights(three_views))
     torch.testing.assert_close(torch.jit.script(network)(image), network(image))
