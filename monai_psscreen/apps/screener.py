@@ -14,10 +14,10 @@ from PIL import Image
 
 from monai_psscreen.data.dataset import default_batch_size
 from monai_psscreen.data.folder_dataset import PhotoResult, collate_readable, examine
-from monai_psscreen.engines import PhotoInferer
 from monai_psscreen.engines.runtimes import screening_network
 from monai_psscreen.errors import InputError, did_you_mean, first_few
 from monai_psscreen.metrics.shift import MIN_PHOTOS
+from monai_psscreen.networks.inferer import PhotoInferer
 from monai_psscreen.reports.heatmaps import disease_outputs, on_original, task_maps
 from monai_psscreen.reports.predictions import TEXT_COLUMNS, Predictions
 from monai_psscreen.settings import CommonSettings, InferenceSettings

@@ -10,8 +10,8 @@ from monai.engines import SupervisedEvaluator
 
 from monai_psscreen.data import FolderDataset, photo_loader
 from monai_psscreen.data.folder_dataset import PhotoResult, collate_readable
-from monai_psscreen.engines.inferer import PhotoInferer
 from monai_psscreen.engines.runtimes import runtime_device, screening_network
+from monai_psscreen.networks.inferer import PhotoInferer
 from monai_psscreen.settings import InferenceSettings
 from monai_psscreen.transforms.masks import write_mask
 from monai_psscreen.utils.devices import tune_for

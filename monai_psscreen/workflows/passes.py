@@ -11,9 +11,9 @@ from tqdm import tqdm
 from monai_psscreen.data import FrozenFeatureDataset, photo_loader
 from monai_psscreen.data.folder_dataset import examine
 from monai_psscreen.data.labels.folders import is_photo
-from monai_psscreen.engines.inferer import PhotoInferer, to_device
 from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.networks.gcnet.segmenting import SegmentingNetwork
+from monai_psscreen.networks.inferer import PhotoInferer, to_device
 from monai_psscreen.store import StoredModel
 from monai_psscreen.utils.devices import tune_for
 from monai_psscreen.utils.files import sha256
