@@ -15,6 +15,7 @@ import multiprocessing
 import os
 import shutil
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -154,6 +155,8 @@ def train(text_encoder: str, folder: Path, turns: Turns) -> None:
 def contend(work: Callable[[Path, Turns], None], folder: Path, pipe: Connection) -> None:
     os.dup2(os.open(folder / "contenders.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND), 2)
     logging.disable(logging.WARNING)
+    # A spawned process would spawn its loaders' workers too, which each import PyTorch. A user's run does not.
+    multiprocessing.set_start_method(None, force=True)
     turns = Turns(pipe)
     turns.wait()
     work(folder, turns)
@@ -173,6 +176,8 @@ def race(
     try:
         for _ in range(warm_up + repeats):
             rounds.append({name: pipe.send(True) or pipe.recv() for name, pipe in pipes.items()})
+            so_far = ", ".join(f"{name} {rate:.2f}" for name, (rate, _) in rounds[-1].items())
+            print(f"Round {len(rounds)}, in photos/s: {so_far}", file=sys.stderr, flush=True)
     except EOFError:
         print((folder / "contenders.log").read_text())
         raise
@@ -279,8 +284,9 @@ def main() -> None:
             race(f"Caching the features of {options.count} photos", contenders, folder, options.repeats)
         if "train" in options.work:
             contenders = {"baseline": train_plainly, "package": partial(train, options.text_encoder)}
-            # The heap takes a few steps to reach its size, and the compiler one.
-            race(f"Training, in batches of {TRAINING_BATCH}", contenders, folder, options.repeats + 2, 3)
+            # On a CPU a round is one step, and the heap takes a few to reach its size.
+            rounds = (options.repeats, 1) if ON_GPU else (options.repeats + 2, 3)
+            race(f"Training, in batches of {TRAINING_BATCH}", contenders, folder, *rounds)
 
 
 if __name__ == "__main__":
