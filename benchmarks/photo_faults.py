@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from monai_psscreen.transforms.visibility import find_disc
+from monai_psscreen.transforms.disc import find_disc
 
 Random = np.random.Generator
 # Places and lengths are in units of half the photo's side, from its centre.

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from huggingface_hub import hf_hub_download
 from hypothesis import settings
 
 from monai_psscreen.apps.demo import SITES, draw_sites
@@ -46,6 +47,15 @@ def shared():
     if "PSSCREEN_SHARED" not in os.environ:
         pytest.skip("needs the real photos, which may not be passed on: set PSSCREEN_SHARED to their folder")
     return Path(os.environ["PSSCREEN_SHARED"]).resolve(strict=True)
+
+
+@pytest.fixture(scope="session")
+def hub():
+    """For a test that needs pretrained weights."""
+    try:
+        hf_hub_download("facebook/dinov2-small", "model.safetensors")
+    except OSError as error:
+        pytest.skip(f"needs pretrained weights from the Hugging Face hub: {str(error).splitlines()[0]}")
 
 
 @pytest.fixture(scope="session")
@@ -105,7 +115,7 @@ def learnt(tmp_path_factory, tiny):
 
 
 @pytest.fixture(scope="session")
-def demo(tmp_path_factory):
+def demo(hub, tmp_path_factory):
     """The whole demo, run outside the checkout. Its model has learnt something."""
     folder = tmp_path_factory.mktemp("demo")
     done = subprocess.run(

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def real_model(shared, tmp_path_factory):
+def real_model(hub, shared, tmp_path_factory):
     root = tmp_path_factory.mktemp("real")
     short = {"image_size": 96, "epochs": 1, "steps_per_epoch": 50, "warmup_epochs": 1}
     run("train", "quick", bundle_root=root, datasets=shared / "data/sites/datasets.yaml", **short)

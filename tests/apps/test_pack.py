@@ -114,10 +114,8 @@ def test_it_describes_the_model_and_holds_nothing_private(source, packed, sites,
 @pytest.mark.slow
 def test_the_package_that_it_carries_installs(packed, tmp_path):
     target = tmp_path / "site"
-    subprocess.run(
-        [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", target, packed / "scripts/package"],
-        check=True,
-    )
+    install = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--no-deps", "--no-build-isolation"]
+    subprocess.run([*install, "--target", target, packed / "scripts/package"], check=True)
     subprocess.run([sys.executable, "-m", "monai_psscreen.cli", "init", tmp_path / "fresh"], cwd=target, check=True)
     assert (target / "monai_psscreen/reports/templates/screening.html").is_file()
     assert read_json(tmp_path / "fresh/configs/train.json")["backbone"] == "resnet101.tv_in1k"

@@ -21,7 +21,7 @@ DR = "diabetic_retinopathy"
 
 
 @pytest.fixture(scope="module")
-def starter(tmp_path_factory):
+def starter(hub, tmp_path_factory):
     root = tmp_path_factory.mktemp("starter")
     assert main(["init", str(root), "--model", "starter"]) == 0
     return root

@@ -20,7 +20,7 @@ def notes(tmp_path):
     assert [path.read_text() for path in paths] == ["MY NOTES"] * len(paths)
 
 
-def test_the_starters_card_goes_beside_a_projects_readme(notes, tmp_path, capsys):
+def test_the_starters_card_goes_beside_a_projects_readme(hub, notes, tmp_path, capsys):
     notes("docs/README.md")
     assert main(["init", str(tmp_path), "--model", "starter"]) == 0
     assert "README_2.md" in capsys.readouterr().out and "starter" in (tmp_path / "docs/README_2.md").read_text()

@@ -38,7 +38,7 @@ def draw_site(folder, colour, ill, *, blur, split=None):
 
 
 @pytest.mark.slow
-def test_a_site_with_only_diseased_eyes_does_not_make_a_third_cameras_healthy_eyes_positive(tiny, tmp_path):
+def test_a_site_with_only_diseased_eyes_does_not_make_a_third_cameras_healthy_eyes_positive(hub, tiny, tmp_path):
     """The third camera is like the second: sharp and pale. Only the first, blurred and red, has healthy eyes."""
     mixed = draw_site(tmp_path / "mixed", (200, 80, 40), [0, 0, 1] * 30, blur=2)
     cases = draw_site(tmp_path / "cases", (190, 130, 100), [1] * 40, blur=0.1)

@@ -30,11 +30,13 @@ TO_LEARN["caldnr"] = {"steps_per_epoch": 40, "learning_rate": 0.005}  # unsteady
 
 
 @pytest.fixture(scope="module")
-def trained_with(spots, tmp_path_factory):
+def trained_with(request, spots, tmp_path_factory):
     """Trains each method once. ``halfway`` is its bundle as a run killed in the second epoch would leave it."""
 
     @cache
     def train(method):
+        if method == "probe":
+            request.getfixturevalue("hub")
         folder = tmp_path_factory.mktemp(method)
         configs = ["train", "quick"] + ([f"methods/{method}"] if method in METHODS else [])
         settings, root, halfway = spots | TO_LEARN.get(method, {}), folder / "whole", folder / "halfway"

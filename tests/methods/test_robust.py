@@ -43,7 +43,7 @@ def robust(tmp_path_factory, settings):
     return root
 
 
-def test_it_learns(spots, tmp_path):
+def test_it_learns(hub, spots, tmp_path):
     datasets = tmp_path / "datasets.yaml"  # these pictures have no optic disc
     datasets.write_text(spots["datasets"].read_text() + "tasks: {glaucoma: {view: whole}}")
     run(*CONFIGS, bundle_root=tmp_path, **spots | DINOV2 | {"frozen_stages": "all", "datasets": datasets})
@@ -127,7 +127,7 @@ def test_evaluation_gives_the_same_from_cached_features(robust, sites, tmp_path)
 
 
 @pytest.mark.slow
-def test_it_screens_exports_and_packs_offline(settings, sites, tmp_path, monkeypatch):
+def test_it_screens_exports_and_packs_offline(hub, settings, sites, tmp_path, monkeypatch):
     robust = tmp_path / "robust"
     run(*CONFIGS, bundle_root=robust, **settings | DINOV2 | {"epochs": 1, "fit_thresholds": False})
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
@@ -186,7 +186,7 @@ def test_fine_tuning_gives_a_model_the_cup_ratio_without_changing_its_scores(set
 
 
 @pytest.mark.cuda
-def test_on_a_gpu(spots, tmp_path):
+def test_on_a_gpu(hub, spots, tmp_path):
     tuning = {"device": "cuda", "frozen_stages": 1, "backbone_learning_rate": 1e-5, "layer_decay": 0.5}
     run(*CONFIGS, bundle_root=tmp_path, **spots | DINOV2 | tuning)
     assert least_auc(tmp_path, spots["datasets"]) > 0.9

@@ -15,7 +15,7 @@ from tests.helpers import fundus
 
 @pytest.mark.slow
 @torch.no_grad()
-def test_dinov2_from_the_hub_gives_the_features_of_transformers():
+def test_dinov2_from_the_hub_gives_the_features_of_transformers(hub):
     backbone = Backbone("facebook/dinov2-small", pretrained=True, normalize=True, image_size=(518, 518)).eval()
     image = torch.tensor(prepare_photo(fundus(), size=518).pixels).permute(2, 0, 1)[None] / 255
     feature_map, token = backbone.forward_with_token(image)
