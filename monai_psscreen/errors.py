@@ -5,8 +5,6 @@ from collections.abc import Iterable, Sequence
 
 from pydantic import ValidationError
 
-__all__ = ["InputError"]
-
 
 class InputError(ValueError):
     """A file or setting cannot be used. The message names the cause and what to do."""

@@ -18,8 +18,6 @@ from monai_psscreen.transforms.preparation import BoxChoice, prepare_photo
 from monai_psscreen.transforms.quality import doubt
 from monai_psscreen.transforms.readers.reading import PhotoError, PhotoSource, noted_doubts, read_photo
 
-__all__ = ["FolderDataset"]
-
 OK, UNREADABLE, NOT_SCREENED = "ok", "unreadable", "not screened"
 _THUMBNAIL_SIDE = 96
 

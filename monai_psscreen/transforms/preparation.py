@@ -58,7 +58,7 @@ class Geometry:
 
     Args:
         original_size: height and width of the original.
-        window: left, top, width and height of what the prepared photo shows. Padding may kernel_side past the original.
+        window: left, top, width and height of what the prepared photo shows. Padding may reach past the original.
         unsure: whether the window is around an optic disc that the finder was not sure of.
     """
 

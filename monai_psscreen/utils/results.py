@@ -29,13 +29,11 @@ def sole_writer(folder: Path, *, wait: bool = False) -> Iterator[None]:
     name = hashlib.sha256(bytes(folder.resolve())).hexdigest()[:24]
     lock = FileLock(Path(tempfile.gettempdir(), f"psscreen-{name}.lock"), mode=0o666, thread_local=False)
     try:
-        lock.acquire(timeout=-1 if wait else 0)
+        held = lock.acquire(timeout=-1 if wait else 0)
     except Timeout as error:
         raise InputError(f"Another run is writing to {folder}. Wait for it to end, or use another folder.") from error
-    try:
+    with held:
         yield
-    finally:
-        lock.release()
 
 
 def publish(staging: Path, folder: Path, *, outdated: Iterable[str] = ()) -> None:

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 
 from monai_psscreen.data.labels.datasets_file import DatasetSpec
 from monai_psscreen.data.labels.records import Findings, MaskFile, Problem, Record
@@ -28,10 +27,6 @@ class Annotations:
         self.columns = (spec.boxes and spec.boxes.columns) or []
         if spec.masks and spec.images and spec.masks.folder.resolve() == spec.images.resolve():
             raise InputError("masks: names the photo folder. Keep the masks in a folder of their own.")
-
-    @staticmethod
-    def folders(spec: DatasetSpec) -> list[Path]:
-        return [part.folder for part in (spec.masks, spec.boxes) if part and part.folder]
 
     def attach(self, record: Record, cells: Mapping[str, str], where: str) -> None:
         try:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 from PIL import Image
-from scipy.cluster.hierarchy import DisjointSet
 
 _MAX_DISTANCE = 12
 _NEIGHBOURS = 16
@@ -35,15 +34,12 @@ def signature_of(pixels: np.ndarray) -> Signature:
     return Signature(np.packbits(spectrum > np.median(spectrum)), unit.astype(np.float16))
 
 
-def copies(signatures: Sequence[Signature]) -> list[set[int]]:
-    """The groups of two or more that show the same photo."""
-    groups = DisjointSet(range(len(signatures)))
+def copies(signatures: Sequence[Signature]) -> list[tuple[int, int]]:
+    """The pairs that show the same photo."""
     hashes = np.array([signature.bits for signature in signatures], np.uint8).reshape(-1, 32)
     details = np.array([signature.detail for signature in signatures], np.float32)
-    for first, second in similar_pairs(hashes):
-        if not groups.connected(first, second) and details[first] @ details[second] >= _MIN_CORRELATION:
-            groups.merge(first, second)
-    return [group for group in groups.subsets() if len(group) > 1]
+    proposed = set(similar_pairs(hashes))
+    return [(first, second) for first, second in proposed if details[first] @ details[second] >= _MIN_CORRELATION]
 
 
 def similar_pairs(hashes: np.ndarray) -> Iterator[tuple[int, int]]:

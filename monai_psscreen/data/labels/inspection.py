@@ -99,9 +99,9 @@ def _duplicates(records: Sequence[Record], summaries: Sequence[_Summary]) -> lis
     """Nearly black photos all look alike, so they are copies only if their files are identical."""
     by_content = {record.fingerprint: index for index, record in enumerate(records) if not summaries[index].is_dark}
     distinct = list(by_content.values())
-    families = copies([summaries[index].signature for index in distinct])
+    pairs = copies([summaries[index].signature for index in distinct])
     links: list[tuple[int, str | int]] = [(index, record.fingerprint) for index, record in enumerate(records)]
-    links += [(distinct[member], number) for number, family in enumerate(families) for member in family]
+    links += [(distinct[member], number) for number, pair in enumerate(pairs) for member in pair]
     return [[records[index] for index in group] for group in linked_groups(len(records), links) if len(group) > 1]
 
 

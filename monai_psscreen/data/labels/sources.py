@@ -43,7 +43,8 @@ class SourceReader:
         self.spec = spec = source.spec
         self.findings = findings
         self.folder = Path(spec.images or "")
-        self.index = PhotoIndex.of_folder(self.folder, without=Annotations.folders(spec))
+        sidecar_folders = [part.folder for part in (spec.masks, spec.boxes) if part and part.folder]
+        self.index = PhotoIndex.of_folder(self.folder, without=sidecar_folders)
         self.annotations = Annotations(spec, self.index.names, findings)
         self.label_columns = LabelColumns(spec, tasks, findings, corrections)
         self.corrected = corrections.match(self.index)

@@ -90,7 +90,7 @@ def read_table(
 
 
 def _from_header_on(path: Path, grids: Iterable[tuple[str, Grid]], columns: Sequence[str]) -> dict[str, Grid]:
-    """Those of the grids that have a row with all the columns, without the rows above it. There is index least one."""
+    """Those of the grids that have a row with all the columns, without the rows above it. There is at least one."""
     wanted = {fold(column) for column in columns}
     fitting, other_rows = {}, []
     for name, grid in grids:

@@ -45,22 +45,15 @@ def create_classifier(name: str, *, pretrained: bool | str | Path, size: tuple[i
             "RETFound's weights are released on request. Get RETFound_mae_natureCFP.pth as described at "
             "github.com/rmaphoh/RETFound and pass it with --pretrained FILE."
         )
-    if name in ARCHITECTURES:
-        model = _from_timm(ARCHITECTURES[name], False, size)
-        if pretrained:
-            _load_file(model, _from_hub(name) if pretrained is True else Path(pretrained), name)
-        return model
-    model = VMambaTiny() if name == VMAMBA else _from_timm(name, pretrained is True, size)
+    if name in ARCHITECTURES and pretrained is True:
+        try:
+            pretrained = hf_hub_download(name, "model.safetensors")
+        except Exception as error:  # The hub's client raises many unrelated types.
+            raise _no_weights(name, error) from error
+    model = VMambaTiny() if name == VMAMBA else _from_timm(ARCHITECTURES.get(name, name), pretrained is True, size)
     if not isinstance(pretrained, bool):
         _load_file(model, Path(pretrained), name)
     return model
-
-
-def _from_hub(name: str) -> Path:
-    try:
-        return Path(hf_hub_download(name, "model.safetensors"))
-    except Exception as error:  # The hub's client raises many unrelated types.
-        raise _no_weights(name, error) from error
 
 
 def _no_weights(name: str, error: Exception) -> InputError:

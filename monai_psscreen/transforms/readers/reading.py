@@ -16,8 +16,6 @@ from monai_psscreen.transforms.readers.dicom import DICOM_SUFFIXES, is_dicom, re
 from monai_psscreen.transforms.readers.pictures import pillow_values, read_picture
 from monai_psscreen.utils.inputs import require_file
 
-__all__ = ["PhotoError", "read_photo"]
-
 logger = logging.getLogger(__name__)
 
 NIFTI_SUFFIXES = (".nii", ".nii.gz")
