@@ -32,10 +32,8 @@ def init(folder: Path, *, model: str, pretrained: Path | None = None) -> None:
 
 
 def _init_starter(folder: Path, pretrained: Path | None) -> None:
-    from monai_psscreen.apps.starter import (  # Only this model needs PyTorch, which is slow to load.
-        assemble,
-        backbone_file,
-    )
+    # Only this model needs PyTorch, which is slow to load.
+    from monai_psscreen.apps.starter import assemble, backbone_file
 
     if (folder / "models" / "model.pt").exists():
         raise InputError(f"{folder} already holds a model. Choose another folder.")

@@ -36,8 +36,6 @@ from monai_psscreen.workflows.screening import (
     warn_of_misuse,
 )
 
-__all__ = ["Screener"]
-
 logger = logging.getLogger(__name__)
 
 Photos = PhotoSource | Iterable[PhotoSource]

@@ -89,11 +89,8 @@ def _score(
     items = [item for split in splits for item in collection.items(split, labelled=False)]
     logits = score_items(model, items, device=settings.device, cache_dir=settings.cache_dir).logits
     records = [record for split in splits for record in collection.split(split)]
-    return (
-        records,
-        logits,
-        {name: collection.declared_tasks(name) for name in dict.fromkeys(r.dataset for r in records)},
-    )
+    declared = {name: collection.declared_tasks(name) for name in dict.fromkeys(r.dataset for r in records)}
+    return records, logits, declared
 
 
 def _doubtful_labels(

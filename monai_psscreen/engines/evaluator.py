@@ -23,8 +23,6 @@ from monai_psscreen.utils.threads import map_in_threads
 from monai_psscreen.workflows.evaluation import score_records
 from monai_psscreen.workflows.scoring import Scored, run_network
 
-__all__ = ["ScreeningEvaluator"]
-
 logger = logging.getLogger(__name__)
 
 

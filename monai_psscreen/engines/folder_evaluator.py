@@ -21,8 +21,6 @@ from monai_psscreen.utils.threads import map_in_threads
 from monai_psscreen.workflows.scoring import score_batch
 from monai_psscreen.workflows.screening import ScreeningJob, open_screening
 
-__all__ = ["FolderEvaluator"]
-
 
 class FolderEvaluator(SupervisedEvaluator):
     """Score a folder's files, sharded across ranks, streaming each batch's rows to disk.

@@ -15,8 +15,6 @@ from monai_psscreen.utils.files import atomic
 from monai_psscreen.workflows import RunRecord
 from monai_psscreen.workflows.finishing import finish_model
 
-__all__ = ["CheckpointHandler"]
-
 logger = logging.getLogger(__name__)
 
 _STATE_VERSION = 2

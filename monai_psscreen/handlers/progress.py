@@ -8,8 +8,6 @@ from tqdm import tqdm
 
 from monai_psscreen.utils.distributed import is_main
 
-__all__ = ["ProgressHandler"]
-
 
 class ProgressHandler:
     """Show the time left for the whole run. Outside a terminal the bar is redrawn only twice a minute.

@@ -6,15 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from ignite.engine import Engine, Events
+from ignite.engine import Events
 from monai.engines import IterationEvents
 
 from monai_psscreen.store import serialize
 from monai_psscreen.utils.distributed import is_main
 from monai_psscreen.utils.files import atomic
 from monai_psscreen.workflows import TrainingData
-
-__all__ = ["RoundHandler"]
 
 logger = logging.getLogger(__name__)
 
@@ -62,10 +60,9 @@ class RoundHandler:
             for group, rate in zip(engine.optimizer.param_groups, rates, strict=True):
                 group["lr"] = rate
 
-    def _save(self, engine: Engine, path: Path) -> None:
-        network: torch.nn.Module = engine.network  # type: ignore[attr-defined]
+    def _save(self, engine: Any, path: Path) -> None:
         with atomic(path) as partial:
-            partial.write_bytes(serialize({name: value.cpu() for name, value in network.state_dict().items()}))
+            partial.write_bytes(serialize({name: value.cpu() for name, value in engine.network.state_dict().items()}))
 
 
 def per_output(network: Any) -> dict[str, torch.Tensor]:

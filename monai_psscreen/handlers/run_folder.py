@@ -19,8 +19,6 @@ from monai_psscreen.workflows import RunRecord
 from monai_psscreen.workflows.runs import FINGERPRINTS, SETTINGS, WIRING, read_summary
 from monai_psscreen.workflows.training import require_started
 
-__all__ = ["RunFolderHandler", "TrainingLogHandler"]
-
 logger = logging.getLogger(__name__)
 
 

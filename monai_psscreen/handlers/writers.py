@@ -9,8 +9,6 @@ from monai_psscreen.reports.screening_files import write_screening
 from monai_psscreen.utils.distributed import is_main
 from monai_psscreen.workflows import Evaluation
 
-__all__ = ["EvaluationWriter", "ScreeningWriter"]
-
 
 class EvaluationWriter:
     """Write ``metrics.json``, ``scores.csv`` and ``report.html`` when a :class:`ScreeningEvaluator` completes.

@@ -99,8 +99,8 @@ def fit_policy(
 
 def _fit_task(task: Task, sample: Sample, aim: Aim, earlier: Decisions, *, retrained: bool) -> TaskPolicy | None:
     """None if the aim or the sample gives nothing to fit it to."""
-    grade, logits, possible = earlier.referable_grade(task), sample.own_logits(task), sample.possible[task.name]
-    scaling = earlier.calibration.get(task.name)
+    logits, possible = sample.logits[:, sample.tasks.outputs(task.name)], sample.possible[task.name]
+    grade, scaling = earlier.referable_grade(task), earlier.calibration.get(task.name)
     if task.name in aim.rates:
         scaling = shift_to_rate(task, logits, scaling, grade=grade, rate=aim.rates[task.name])
         odds = _odds(task, logits, scaling)

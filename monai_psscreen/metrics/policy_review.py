@@ -45,7 +45,7 @@ class PolicyReview:
         cases = {}
         for name, grade in policy.rule(sample.tasks).items():
             own = Cases.of(sample.possible[name], grade)
-            cases[name] = own.swapped() if name == NORMAL else own
+            cases[name] = Cases(own.negative, own.positive) if name == NORMAL else own
         ill, negative = np.any(list(cases.values()), axis=0)
         cases[REFERRAL] = Cases(ill, negative & ~ill)
         self._rows = {

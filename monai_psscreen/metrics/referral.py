@@ -10,12 +10,6 @@ from monai_psscreen.tasks import NORMAL, Tasks
 REFERRAL = "referral"
 
 
-def patient_margins(scores: Scores, tasks: Tasks, decisions: Decisions) -> np.ndarray:
-    """For each photo, the highest margin among all findings of its patient."""
-    margins = decisions.margins(tasks, {name: task.probabilities for name, task in scores.tasks.items()})
-    return _worst_of_patient(np.max(list(margins.values()), axis=0), scores.patient_numbers())
-
-
 def referral_scores(scores: Scores, tasks: Tasks, decisions: Decisions) -> TaskScores:
     """One known row per patient, that of the first photo, where the labels settle it.
 
@@ -33,7 +27,8 @@ def referral_scores(scores: Scores, tasks: Tasks, decisions: Decisions) -> TaskS
     possible = np.ones((len(numbers), 2), bool)
     first = np.unique(numbers, return_index=True)[1]
     possible[first] = np.stack([~needed, needed | possibly], axis=1)[first]
-    past = patient_margins(scores, tasks, decisions) - decisions.referral_margin
+    margins = decisions.margins(tasks, {name: task.probabilities for name, task in scores.tasks.items()})
+    past = _worst_of_patient(np.max(list(margins.values()), axis=0), numbers) - decisions.referral_margin
     return TaskScores(possible, expit(np.stack([-past, past], axis=1)), (past > 0).astype(int))
 
 

@@ -37,9 +37,6 @@ class Cases(NamedTuple):
     def among(self, photos: np.ndarray) -> "Cases":
         return Cases(self.positive & photos, self.negative & photos)
 
-    def swapped(self) -> "Cases":
-        return Cases(self.negative, self.positive)
-
 
 def possible_classes(tasks: Tasks, labels: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
     """For each task, the classes that each photo's label allows. A normal eye has no disease."""
@@ -71,9 +68,6 @@ class Sample:
         return cls(
             tasks=tasks, logits=logits, earlier_logits=logits, possible=possible, held_out=everyone, sites=everyone
         )
-
-    def own_logits(self, task: Task) -> np.ndarray:
-        return self.logits[:, self.tasks.outputs(task.name)]
 
     def is_new(self, task: Task) -> bool:
         """Whether the earlier weights had no output for it."""

@@ -1,7 +1,7 @@
 """A model's results on labelled photos: the input of every metric."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -65,19 +65,17 @@ class Scores:
         patients: Sequence[str] | None = None,
         subgroups: Mapping[str, Sequence[str | None]] | None = None,
     ) -> "Scores":
-        possible = {name: task.possible(labels[:, tasks.outputs(name)]) for name, task in tasks.items()}
+        probabilities, by_task = decisions.all_probabilities(tasks, logits), {}
+        for name, task in tasks.items():
+            possible = task.possible(labels[:, tasks.outputs(name)])
+            by_task[name] = TaskScores(possible, probabilities[name], decisions.decide(task, probabilities[name]))
         return cls(
-            tasks=_decided(logits, possible, tasks, decisions),
+            tasks=by_task,
             datasets=np.array(datasets, object),
             patients=np.array(range(len(logits)) if patients is None else patients, object),
             groups=groups,
             subgroups={column: np.array(values, object) for column, values in (subgroups or {}).items()},
         )
-
-    def rescored(self, logits: np.ndarray, tasks: Tasks, decisions: Decisions) -> "Scores":
-        """The same photos and labels under other thresholds."""
-        possible = {name: task.possible for name, task in self.tasks.items()}
-        return replace(self, tasks=_decided(logits, possible, tasks, decisions))
 
     def take(self, rows: np.ndarray) -> "Scores":
         return Scores(
@@ -98,13 +96,3 @@ class Scores:
         numbers: dict[tuple[str, str], int] = {}
         units = zip(self.datasets, self.patients, strict=True)
         return np.array([numbers.setdefault(unit, len(numbers)) for unit in units], int)
-
-
-def _decided(
-    logits: np.ndarray, possible: Mapping[str, np.ndarray], tasks: Tasks, decisions: Decisions
-) -> dict[str, TaskScores]:
-    by_task = {}
-    for name, task in tasks.items():
-        probabilities = decisions.probabilities(task, logits[:, tasks.outputs(name)])
-        by_task[name] = TaskScores(possible[name], probabilities, decisions.decide(task, probabilities))
-    return by_task

@@ -12,8 +12,6 @@ from monai_psscreen.metrics.scores import Scores
 from monai_psscreen.metrics.weighted import defined_mean, paper_metrics, ratio
 from monai_psscreen.tasks import DEFAULT_TASKS, Tasks
 
-__all__ = ["compute_screening_metrics"]
-
 Key = tuple[str, ...]
 Statistics = dict[Key, np.ndarray]
 

@@ -12,9 +12,7 @@ from monai_psscreen.reports.scores_table import SCORES, write_scores
 from monai_psscreen.utils.files import write_json
 from monai_psscreen.utils.results import has_mark, publish, sole_writer
 from monai_psscreen.workflows import Evaluation
-from monai_psscreen.workflows.screening import (
-    REPORT,
-)
+from monai_psscreen.workflows.screening import REPORT
 from monai_psscreen.workflows.shift_report import ShiftReport
 
 logger = logging.getLogger(__name__)

@@ -82,11 +82,10 @@ class Pictures:
         pixels, in_original = box.cut(pixels), Box(*(length * factor for length in box))
         if max(pixels.shape) > side:
             pixels = cv2.resize(pixels, _fitted(box, side)[::-1], interpolation=cv2.INTER_AREA)
-        layers = []
         if self._job.model.structures:
-            layers.append(self._outlines(name, original_size, in_original, max(*pixels.shape, _MEDIUM_SIDE)))
+            layers = [self._outlines(name, original_size, in_original, max(*pixels.shape, _MEDIUM_SIDE))]
         else:
-            layers += self._explanations(row, diseases, attention, in_original)
+            layers = list(self._explanations(row, diseases, attention, in_original))
         return {"large": jpeg_uri(pixels, quality=80), "layers": layers}
 
     def _explanations(

@@ -88,9 +88,7 @@ class Predictions:
         blank = np.zeros(tasks.num_outputs, np.float32)
         logits = np.array([blank if result.logits is None else result.logits for result in results])
         logits = logits.reshape(-1, tasks.num_outputs)
-        self.probabilities = {
-            name: decisions.probabilities(task, logits[:, tasks.outputs(name)]) for name, task in tasks.items()
-        }
+        self.probabilities = decisions.all_probabilities(tasks, logits)
         self.classes = {name: decisions.decide(task, self.probabilities[name]) for name, task in tasks.items()}
         self.margins = decisions.margins(tasks, self.probabilities)
         self.judged = {name: np.array([result.status == OK for result in results], bool) for name in tasks}
@@ -102,11 +100,11 @@ class Predictions:
             if result.name in self._roster.other_exams:
                 self._set_aside(index)
 
-        scored = [index for index, result in enumerate(self.results) if result.status == OK]
+        self._scored = np.array([result.status == OK for result in self.results], bool)
         described = [result for result in self.results if result.pooled_features]
         pooled_features = np.array([result.pooled_features for result in described]) if described else None
         self.shift = check_shift(
-            model, decisions, {name: each[scored] for name, each in self.classes.items()}, pooled_features
+            model, decisions, {name: each[self._scored] for name, each in self.classes.items()}, pooled_features
         )
         if model.info.reference and pooled_features is not None:
             for result in compress(described, model.info.reference.outliers(pooled_features)):
@@ -147,7 +145,7 @@ class Predictions:
     def referable(self) -> np.ndarray:
         """Which photos have a finding that refers."""
         past = np.max(list(self.margins.values()), axis=0) > self.decisions.referral_margin
-        return past & np.array([result.status == OK for result in self.results], bool)
+        return past & self._scored
 
     def past_cut_off(self, index: int) -> list[str]:
         """The tasks of the referral rule that a photo shows. A blank one shows none, whatever its scores."""
@@ -296,11 +294,10 @@ class Predictions:
             columns[name] = _where(self.judged[name], self.classes[name].tolist())
             for column, grade in probability_columns(name, task.num_classes).items():
                 columns[column] = _where(self.judged[name], self.probabilities[name][:, grade].round(6).tolist())
-        scored = np.array([result.status == OK for result in results], bool)
         for name in dict.fromkeys([*self._measured, *(name for result in results for name in result.measurements)]):
-            columns[name] = _where(scored, [result.measurements.get(name) for result in results])
+            columns[name] = _where(self._scored, [result.measurements.get(name) for result in results])
         if self._masks:
-            columns["mask"] = _where(scored, [self._masks[result.name] for result in results])
+            columns["mask"] = _where(self._scored, [self._masks[result.name] for result in results])
 
         filings = [self._roster.filing(result.name) for result in results]
         for name in ("eye", *_FILING_COLUMNS):

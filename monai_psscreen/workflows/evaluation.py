@@ -18,8 +18,6 @@ from monai_psscreen.tasks import DEFAULT_TASKS, Tasks
 from monai_psscreen.workflows.runs import refuse_seen
 from monai_psscreen.workflows.shift_report import ShiftReport, check_shift
 
-__all__ = ["Evaluation", "open_evaluation"]
-
 logger = logging.getLogger(__name__)
 
 

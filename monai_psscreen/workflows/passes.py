@@ -67,7 +67,6 @@ def score_folder(
     usable = [result.name for result in results if not result.message]
     if not usable:
         raise InputError(f"{folder} holds no usable photo.")
-    items = [{"image": folder / name, "fingerprint": sha256(folder / name)} for name in usable]
-    return usable, score_items(
-        model, [item | {"index": index} for index, item in enumerate(items)], device=device, cache_dir=cache_dir
-    )
+    paths = [folder / name for name in usable]
+    items = [{"image": path, "fingerprint": sha256(path), "index": index} for index, path in enumerate(paths)]
+    return usable, score_items(model, items, device=device, cache_dir=cache_dir)

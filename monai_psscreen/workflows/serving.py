@@ -83,10 +83,8 @@ class DecideFromLogitsd(MapTransform):
             logits = np.asarray(torch.as_tensor(result[key]).detach().float().cpu()).reshape(1, tasks.num_outputs)
             if not np.isfinite(logits).all():
                 raise InputError("The network's output is not finite. Set precision to float32 in inference.json.")
-            values = [
-                decisions.probabilities(task, logits[:, tasks.outputs(name)])[0, -task.num_outputs :]
-                for name, task in tasks.items()
-            ]
+            probabilities = decisions.all_probabilities(tasks, logits)
+            values = [probabilities[name][0, -task.num_outputs :] for name, task in tasks.items()]
             values += [*decisions.classes(tasks, logits).values(), decisions.refers(tasks, logits)]
             result[key] = MetaTensor(np.concatenate(values).astype(np.float32))
         return result
