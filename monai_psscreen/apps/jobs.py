@@ -12,9 +12,11 @@ from monai_psscreen import settings
 from monai_psscreen.bundle_support.command_line import TYPES, as_text, flag_value, split_words, stray_word, user_fault
 from monai_psscreen.bundle_support.config import is_packed, merge_configs, read_config, references
 from monai_psscreen.errors import InputError, did_you_mean
+from monai_psscreen.model_info import code_within
 from monai_psscreen.store import StoredModel
 
 _NOT_OVERLAYS = ("train", "evaluate", "inference", "metadata")
+_OF_FREEZING = ("frozen_stages", "cached_views")
 
 
 def screen(words: Sequence[str], *, bundle: Path, output: Path | None) -> None:
@@ -36,7 +38,10 @@ def train(words: Sequence[str], *, bundle: Path, datasets: Path | None, recipe: 
     if recipe or is_packed(read_config(base)):
         overlays = [path for name in recipe for path in _overlays(base.parent, name)]
     elif tuned and tuned not in ("null", "none", "None"):
-        overlays = _closest_recipe(base, StoredModel(Path(tuned).expanduser()))
+        model = StoredModel(tuned)
+        overlays = _closest_recipe(base, model)
+        if "frozen_stages" not in overrides:
+            overrides = _freezing(model) | overrides
     else:
         is_gcnet = str(read_config(base).get("settings", {}).get("_target_")).endswith("GCNetSettings")
         overlays = [] if is_gcnet else _overlays(base.parent, "robust")
@@ -79,6 +84,14 @@ def _closest_recipe(base: Path, model: StoredModel) -> list[Path]:
             candidates.append(((same_method, same_settings), overlays))
     # Without a candidate, train.json alone is tried, and its refusal names the model's network.
     return max(candidates, key=lambda candidate: candidate[0])[1] if candidates else []
+
+
+def _freezing(model: StoredModel) -> dict[str, Any]:
+    """The stages that a model's training froze and cached. A recipe's may not fit the backbone that the model keeps."""
+    own = {name: value for name, value in model.info.origin.settings.items() if name in _OF_FREEZING}
+    for fault in code_within(own, "model.json: origin.settings"):
+        raise InputError(fault)
+    return own
 
 
 def _overrides(flags: list[tuple[str, str | None]], stray: list[str], **paths: Path | None) -> dict[str, Any]:

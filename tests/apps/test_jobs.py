@@ -9,7 +9,7 @@ from monai_psscreen.apps import jobs
 from monai_psscreen.apps.pack import write_packed_configs
 from monai_psscreen.cli import main
 from monai_psscreen.store import StoredModel
-from tests.helpers import CONFIGS, open_workflow, read_csv, read_json, same_weights, weights
+from tests.helpers import CONFIGS, open_workflow, read_csv, read_json, run, same_weights, weights
 
 RELEASES = CONFIGS.parents[1] / "tests/release"
 
@@ -101,6 +101,25 @@ def test_the_recipe_suits_the_bundle_and_the_model_to_tune(asked, trained):
     assert main(["init", "gcnet", "--model", "gcnet"]) == 0
     write_packed_configs(Path("packed"), StoredModel(trained))
     assert asked("train", "--bundle", "gcnet")[0] == asked("train", "--bundle", "packed")[0] == ["train"]
+
+
+def test_fine_tuning_freezes_the_stages_that_the_model_did(asked, tiny):
+    small = tiny | {"stages": 1, "frozen_stages": 0, "epochs": 1}
+    run("train", "quick", bundle_root=Path("small"), **small)
+    names, parser = asked("train", "--finetune", "small", "--datasets", tiny["datasets"], "--keep-tasks", "false")
+    assert names == ["train", "quick"]
+    assert parser.get_parsed_content("network").backbone.frozen_parts == 0
+    assert asked("train", "--finetune", "small", "--frozen-stages", 1)[1]["frozen_stages"] == 1
+    assert asked("train", "--finetune", "small", "--recipe", "quick")[1]["frozen_stages"] == 2
+    assert asked("train", "--finetune", RELEASES / "819291d/robust")[1]["cached_views"] == 1
+
+
+def test_fine_tuning_takes_no_code_from_a_model(capsys):
+    model = StoredModel(".")
+    model.info.origin.settings["frozen_stages"] = "$1 + 1"
+    model.update(model.info)
+    assert main(["train", "--finetune", "."]) == 1
+    assert "would be code in a config" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
