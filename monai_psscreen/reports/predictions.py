@@ -36,10 +36,11 @@ from monai_psscreen.workflows.shift_report import check_shift
 
 OUTLYING = "unlike both the training photos and the others here"
 POOR_QUALITY, NO_DISC = "too poor to be read with confidence", "the optic disc was not found, so it was not judged"
+NO_CLOSE_UP = "a part of the eye that the model looks at was not found, so it was not judged"
 DISPUTED = "its table row, header or name disagree on which eye it shows"
 # Disease causes all but the last too, as cataract does, and a finding counts in either eye. So these warnings cannot
 # clear a patient, but let a finding refer.
-_LET_REFER = (*MAY_BE_DISEASE, OUTLYING, POOR_QUALITY, NO_DISC, DISPUTED)
+_LET_REFER = (*MAY_BE_DISEASE, OUTLYING, POOR_QUALITY, NO_DISC, NO_CLOSE_UP, DISPUTED)
 MISSING = "missing from the folder"
 # On the ICDR scale, grade 3 is severe and grade 4 is proliferative.
 _URGENT_GRADES = {"diabetic_retinopathy": 3}
@@ -82,7 +83,7 @@ class Predictions:
         self.results = list(results)
         self.tasks = tasks = model.tasks
         self.decisions = decisions
-        self._model_id = model.info.id
+        self._model_id, self._network_arguments = model.info.id, model.info.network.arguments
         self._measured = [CUP_TO_DISC] if has_cup_and_disc(model.structures) else []
         self._masks, self._roster, self._one_eye = masks, roster or Roster(), one_eye
         blank = np.zeros(tasks.num_outputs, np.float32)
@@ -121,6 +122,12 @@ class Predictions:
             if CUP_TO_DISC in result.measurements:
                 result.measurements[CUP_TO_DISC] = None
             self._leave_unjudged(index, [name for name, task in self.tasks.items() if task.view == "disc"])
+        # Where another close-up misses its landmark, the network gives its outputs a constant too.
+        for measured, value in result.measurements.items():
+            outputs = self._network_arguments.get(measured.replace("_confidence", "_outputs"))
+            if measured.endswith("_confidence") and outputs and (value or 0) < UNSURE_BELOW:
+                result.warn(NO_CLOSE_UP)
+                self._leave_unjudged(index, [name for name in self.tasks if self.tasks.outputs(name).start in outputs])
         if self._roster.filing(result.name).is_disputed:
             result.warn(DISPUTED)
 
@@ -254,6 +261,10 @@ class Predictions:
                 f"{len(self.without_patient)} photo(s) belong to no patient, and decide no row of patients.csv: "
                 f"{first_few(self.without_patient)}."
             )
+        strays = set(self.without_patient)
+        ill = [result.name for index, result in enumerate(self.results) if result.name in strays and self.refers(index)]
+        if ill:
+            warnings[-1] += f" {len(ill)} of those need a referral, so find out whose they are: {first_few(ill)}."
         if self._may_show_disease:
             warnings.append(
                 f"{len(self._may_show_disease)} file(s) were not screened because of their headers, but look like "
@@ -329,5 +340,5 @@ def _where(present: np.ndarray, values: Sequence[object]) -> list[object]:
 
 def _as_unassigned(photo: Photo) -> Photo:
     """It may be someone else's, so it can neither clear nor refer this patient."""
-    reason = f"{photo.reason} (it has no patient id, but lies with this patient's files)"
+    reason = f"{photo.reason} (it has no patient id, but may be this patient's)"
     return replace(photo, outcome=Outcome.LOST, reason=reason, unassigned=True)

@@ -19,7 +19,7 @@ from monai_psscreen.structures import CUP_TO_DISC
 from monai_psscreen.workflows.screening import ScreeningJob
 
 _NO_PATIENT = "no patient"
-_UNASSIGNED = "it has no patient id, but lies with this patient's files"
+_UNASSIGNED = "it has no patient id, but may be this patient's"
 _GROUPS = {REFER: "Refer", RETAKE: "Retake", NO_REFERRAL: "No referral", _NO_PATIENT: "Photos without a patient"}
 
 

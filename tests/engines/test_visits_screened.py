@@ -268,3 +268,16 @@ def test_removing_or_damaging_either_eyes_file_never_clears_a_visit(
     rows = clinic.visits(folder, **options)
     assert [row["decision"] for row in rows if row["patient"] != "1"] == [RETAKE] * len(harms)
     assert decisions(rows)["1"] == NO_REFERRAL
+
+
+def test_a_misnamed_photo_or_two_of_the_right_eye_clear_nobody(clinic, tmp_path):
+    names = ["1_l1", "1_r1", "2_RE1", "2_RE2", "3_LE", "3_RE"]
+    for name, pixels in zip(names, 3 * clinic.clear[:2], strict=True):
+        put(tmp_path / f"photos/{name}.png", pixels)
+    put(tmp_path / "photos/1-l2.png", clinic.ill)
+    rows = clinic.visits(tmp_path / "photos", patient_from_name=r"(\d+)_")
+    assert decisions(rows) == {"1": RETAKE, "2": RETAKE, "3": NO_REFERRAL}
+    assert (
+        "need a referral, so find out whose they are: 1-l2.png"
+        in read_json(tmp_path / "out/summary.json")["warnings"][-1]
+    )

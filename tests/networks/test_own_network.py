@@ -13,7 +13,7 @@ from monai_psscreen import InputError, Screener
 from monai_psscreen.cli import main
 from monai_psscreen.store import StoredModel
 from monai_psscreen.transforms import prepare_photo
-from tests.helpers import evaluate, probabilities, read_json, run, same_weights, screen, weights
+from tests.helpers import evaluate, fundus, probabilities, read_json, run, same_weights, screen, weights
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning", "ignore:parsing config")
 
@@ -29,7 +29,7 @@ class MaculaView(CloseUp):
 
     def locate(self, photos):
         count = photos.shape[0]
-        return photos.new_zeros(count, 2), photos.new_ones(count)
+        return photos.new_zeros(count, 2), (photos.mean((1, 2, 3)) > 0.1).float()
 
 
 class ThreeViewNet(TwoViewNet):
@@ -149,3 +149,10 @@ def test_a_models_folder_alone_borrows_no_script_that_is_imported(three_views, t
     shutil.copytree(three_views / "models", tmp_path / "models")
     with pytest.raises(InputError, match=r"the bundle has no .*macula\.py"):
         StoredModel(tmp_path).load_network()
+
+
+def test_a_task_is_not_judged_where_its_view_misses_its_landmark(three_views):
+    found, missed = Screener.from_bundle(three_views).predict([fundus(), fundus() // 4]).to_dict("records")
+    assert (found["macula_confidence"], missed["macula_confidence"]) == (1, 0)
+    assert np.isfinite([found["amd_probability"], missed["cataract_probability"]]).all()
+    assert np.isnan(missed["amd_probability"]) and missed["decision"] != "no referral"

@@ -232,7 +232,7 @@ def test_a_finding_in_a_file_without_an_id_is_a_doubt_of_the_patient_whose_folde
     page = visit(with_logits(clinic.root, tmp_path, logits))
     assert page.locator(".decision").all_inner_texts() == ["Retake", "Refer"]
     assert page.locator(".case ul").first.inner_text() == (
-        "a/stray.png: it has no patient id, but lies with this patient's files. It may show: Cataract."
+        "a/stray.png: it has no patient id, but may be this patient's. It may show: Cataract."
     )
 
 

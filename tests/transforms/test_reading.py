@@ -215,7 +215,7 @@ def test_damaged_files_say_why(tmp_path):
         "pipe.nii": "a pipe",
         "link.jpg": "symbolic links",
         "cut.jpg": "truncated.*export it again",
-        "empty.jpg": "not a JPEG",
+        "empty.jpg": "is empty",
         "gone.jpg": "No such file",
         "volume.nii": "2-D colour",
     }

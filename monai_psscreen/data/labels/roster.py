@@ -1,5 +1,6 @@
 """The visits of a screening run, from all that tables, headers and names say of its files."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,7 +25,7 @@ class Roster:
         other_exams: what each file is that is not screened.
         visits: the files of each visit. Empty without patient ids.
         without_patient: if there are visits, the files that may be photos and are in none of them.
-        unassigned: those among them that lie with a visit's files, and with no other patient's.
+        unassigned: those among them whose name or folder suggests a visit.
     """
 
     filings: dict[str, Filing] = field(default_factory=dict)
@@ -82,7 +83,7 @@ def make_roster(names: Sequence[str], headers: Mapping[str, DicomIds], patients:
         other_exams=other_exams,
         visits=visits,
         without_patient=left_over,
-        unassigned=_by_folder(left_over, visits, set(names)) if left_over else {},
+        unassigned=_likely_visits(left_over, visits, set(names)) if left_over else {},
     )
 
 
@@ -101,13 +102,18 @@ def _completed(name: str, given: Filing, header: DicomIds) -> Filing:
     )
 
 
-def _by_folder(
+def _likely_visits(
     left_over: Sequence[str], visits: Mapping[VisitId, list[str]], present: set[str]
 ) -> dict[VisitId, list[str]]:
-    """Give each file to the visits in the nearest folder that holds any, if those are all one person's."""
+    """Give each file to the visits of the patient whose id its name starts with.
+
+    It also goes to those in the nearest folder that holds any, if they are all one person's.
+    """
+    by_patient: dict[str, set[VisitId]] = defaultdict(set)
     within: dict[PurePosixPath, set[VisitId]] = defaultdict(set)
     below: dict[PurePosixPath, set[VisitId]] = defaultdict(set)
     for key, files in visits.items():
+        by_patient[key.patient].add(key)
         for path in map(PurePosixPath, present.intersection(files)):
             within[path.parent].add(key)
             for folder in path.parents:
@@ -120,7 +126,8 @@ def _by_folder(
     unassigned = defaultdict(list)
     for name in left_over:
         nearest = next((owners[folder] for folder in PurePosixPath(name).parents if folder in owners), set())
-        for key in nearest:
+        first_word = re.split(r"[\W_]", PurePosixPath(name).name)[0]
+        for key in nearest | by_patient.get(first_word, set()):
             unassigned[key].append(name)
     return dict(unassigned)
 

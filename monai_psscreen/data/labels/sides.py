@@ -14,7 +14,7 @@ _SIDES = {
 _WORD = re.compile(r"(?<![^\W\d_])(left|right)(?:eye)?(?![^\W\d_])")
 _ABBREVIATION = re.compile(r"\d*(os|od)\d*")
 # With more digits, as in R001, the letter is more likely part of an id.
-_LETTER = re.compile(r"\d*([lr])\d?")
+_LETTER = re.compile(r"\d*([lr]e?)\d?")
 
 
 def side_of_cell(cell: str) -> str:

@@ -106,6 +106,8 @@ def _decode(source: PhotoSource, min_side: float | None) -> Decoded:
         return Decoded(source)
     if isinstance(source, Image.Image):
         return Decoded(pillow_values(source))
+    if not require_file(Path(source)).stat().st_size:
+        raise PhotoError("the file is empty; export it again")
     if str(source).lower().endswith(NIFTI_SUFFIXES):
         return Decoded(nifti_array(Path(source)))
     return read_dicom(Path(source)) if is_dicom(Path(source)) else read_picture(Path(source), min_side)
