@@ -37,6 +37,7 @@ _RESERVED_NAMES = (
     "masks",
     CUP_TO_DISC,
 )
+_MAX_INCLUDE_DEPTH = 30
 _NO_DATASETS = "lists no datasets. It must hold a datasets: list with one entry per photo folder"
 
 
@@ -179,7 +180,24 @@ class BoxSpec(_Section):
         return self
 
 
-class DatasetSpec(_Section):
+class StudyFacts(_Section):
+    """What STARD and TRIPOD+AI ask a report to state, and only people know. A file's hold for all of its datasets."""
+
+    intended_use: str | None = Field(None, description="whom the model is to screen, where, and what follows")
+    setting: str | None = Field(None, description="the kind of clinic, and its place")
+    eligibility: str | None = Field(None, description="who could take part, and who could not")
+    recruitment: str | None = Field(None, description="when, and whether in a row, at random or by selection")
+    camera: str | None = Field(None, description="its model, the fields, the operator and any dilation")
+    reference_standard: str | None = Field(None, description="who gave the labels, from what, and on which scale")
+    blinding: str | None = Field(None, description="whether the graders saw the model's answers")
+    ethics: str | None = Field(None, description="approval, consent and registration")
+    funding: str | None = Field(None, description="its source, and any conflict of interest")
+
+    def facts(self) -> dict[str, str | None]:
+        return {name: getattr(self, name) for name in StudyFacts.model_fields}
+
+
+class DatasetSpec(StudyFacts):
     name: str
     images: FilePath | None = None
     table: FilePath | None = None
@@ -187,8 +205,14 @@ class DatasetSpec(_Section):
     encoding: str = "utf-8"
     image: Names = Field(["image"], min_length=1)
     from_name: re.Pattern[str] | None = None
+    image_names: dict[re.Pattern[str], str] = {}
     patient: str | None = None
+    visit: str = "visit"
+    date: str = "date"
+    eye: str = "eye"
+    weight: str | None = None
     labels: dict[str, LabelSpec] = {}
+    other_terms: Names = []
     corrections: FilePaths = []
     split: str | None = None
     masks: MaskSpec | None = None
@@ -203,6 +227,11 @@ class DatasetSpec(_Section):
     layout: str | None = None
     root: FilePath | None = None
     subset: str | None = None
+
+    @property
+    def detail_columns(self) -> dict[str, str]:
+        """The columns that file a photo under a visit, as in screening. One with its default name may be absent."""
+        return {"visit": self.visit, "date": self.date, "eye": self.eye}
 
     @field_validator("exclude", mode="before")
     @classmethod
@@ -230,7 +259,7 @@ class DatasetSpec(_Section):
         return self
 
 
-class DatasetsFile(_Section):
+class DatasetsFile(StudyFacts):
     datasets: list[DatasetSpec] = []
     include: FilePaths = []
     tasks: dict[str, TaskSpec] = {}
@@ -264,6 +293,13 @@ class DatasetsFile(_Section):
         return faults
 
 
+def read_weight(cell: str) -> float | None:
+    """None unless it is a positive number. ``1,000`` may be one or a thousand, so it is neither."""
+    if not re.fullmatch(r"\d{1,9}([.,]\d+)?", cell) or re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
+        return None
+    return float(cell.replace(",", ".")) or None
+
+
 def read_datasets_file(path: Path, *, base: Tasks = DEFAULT_TASKS) -> tuple[DatasetsFile, Tasks]:
     """Return the content of the file and of those it includes, and every task: those of ``base``, and their own."""
     spec = _with_includes(path, (), set())
@@ -279,13 +315,18 @@ def read_datasets_file(path: Path, *, base: Tasks = DEFAULT_TASKS) -> tuple[Data
 
 def _with_includes(path: Path, includers: tuple[Path, ...], seen: set[Path]) -> DatasetsFile:
     """Included datasets come first. The including file may redefine their tasks."""
-    own = _read_one(path, f"Correct include: in {includers[-1]}" if includers else "Pass it with --datasets")
+    if len(includers) > _MAX_INCLUDE_DEPTH:
+        raise InputError(
+            f"{includers[0]}: include: is nested over the limit of {_MAX_INCLUDE_DEPTH} files deep. "
+            "Include them side by side."
+        )
     real = path.resolve()
     if real in includers:
         raise InputError(f"{includers[-1]}: include: leads back to {path}. Remove it.")
     if real in seen:
         return DatasetsFile.model_construct()
     seen.add(real)
+    own = _read_one(path, f"Correct include: in {includers[-1]}" if includers else "Pass it with --datasets")
     parts = [_with_includes(included, (*includers, real), seen) for included in own.include]
     tasks: dict[str, TaskSpec] = {}
     for name, task in (item for part in parts for item in part.tasks.items()):
@@ -294,8 +335,12 @@ def _with_includes(path: Path, includers: tuple[Path, ...], seen: set[Path]) -> 
     split_tables = {own.split_tables} if own.split_tables else {part.split_tables for part in parts} - {None}
     if len(split_tables) > 1:
         raise InputError(f"{path}: the included files give different split_tables:. Give it here.")
+    datasets = [dataset for part in (*parts, own) for dataset in part.datasets]
+    for dataset in datasets:
+        for name, fact in own.facts().items():
+            setattr(dataset, name, getattr(dataset, name) or fact)
     return DatasetsFile.model_construct(
-        datasets=[dataset for part in (*parts, own) for dataset in part.datasets],
+        datasets=datasets,
         tasks=tasks | own.tasks,
         split_tables=next(iter(split_tables), None),
     )

@@ -22,9 +22,10 @@ _ANONYMISED = re.compile(
     r"(anon|anonym(ous|i[sz]ed)?|de-?identified|removed|redacted|no|default|dummy|unknown|patient)"
     r"[ _-]?(id|patient)?|x+"
 )
+_OLDEST_BIRTH = "1901-01-01"  # Dates up to this one stand in for a birth that is unknown or hidden.
 _EYES = {"l": "left", "r": "right", "b": "both"}
 _KEYWORDS = (
-    *("PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate", "PatientSex"),
+    *("PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate", "PatientSex", "PatientAge"),
     *("StudyInstanceUID", "StudyDate", "AcquisitionDateTime", "AcquisitionDate", "AcquisitionTime"),
     *("ContentDate", "ContentTime", "ImageLaterality", "Laterality"),
     *("SOPClassUID", "Modality", "ImageType", "PhotometricInterpretation"),
@@ -40,6 +41,7 @@ class DicomIds(NamedTuple):
         date: of the study, in ISO form.
         time: when this photo was taken, in ISO form.
         other_exam: what the object is, if it is no colour fundus photo.
+        age: in whole years, on the day of the study.
     """
 
     patient: str = ""
@@ -49,6 +51,8 @@ class DicomIds(NamedTuple):
     date: str = ""
     time: str = ""
     other_exam: str = ""
+    sex: str = ""
+    age: str = ""
 
 
 def read_dicom_ids(folder: Path, names: Sequence[str]) -> dict[str, DicomIds]:
@@ -84,15 +88,29 @@ def _ids(tags: Tags) -> DicomIds:
         or from_dicom(tags["AcquisitionDate"], tags["AcquisitionTime"])
         or from_dicom(tags["ContentDate"], tags["ContentTime"])
     )
+    date = from_dicom(tags["StudyDate"]) or time.partition("T")[0]
     return DicomIds(
         patient=tags["PatientID"],
         eye=_EYES.get(fold(tags["ImageLaterality"] or tags["Laterality"]), ""),
         issuer=tags["IssuerOfPatientID"],
         study=tags["StudyInstanceUID"],
-        date=from_dicom(tags["StudyDate"]) or time.partition("T")[0],
+        date=date,
         time=time,
         other_exam=other_exam(tags),
+        sex=tags["PatientSex"].upper(),
+        age=_age(tags, date),
     )
+
+
+def _age(tags: Tags, date: str) -> str:
+    """The stated age comes first, because anonymisers replace the date of birth."""
+    stated = re.fullmatch(r"(\d{1,3}) ?([dwmy]?)", fold(tags["PatientAge"]))
+    if stated:
+        return str(int(stated[1]) // {"d": 365, "w": 52, "m": 12}.get(stated[2], 1))
+    born = from_dicom(tags["PatientBirthDate"])
+    if not _OLDEST_BIRTH < born < date:
+        return ""
+    return str(int(date[:4]) - int(born[:4]) - (date[4:] < born[4:]))
 
 
 def _with_sole_copies(ids: Mapping[str, DicomIds]) -> dict[str, DicomIds]:
