@@ -29,9 +29,11 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        remedy = "Free some disk space or choose another folder."
+        if isinstance(error, PermissionError):  # Windows also says this of a file that a program holds open.
+            remedy = "If Excel or another program has it open, close it and repeat the command. Or use another folder."
         raise InputError(
-            f"Cannot write {path}: {error.strerror or error}. Free some disk space or choose another folder. "
-            "What was saved before is unchanged."
+            f"Cannot write {path}: {error.strerror or error}. {remedy} What was saved before is unchanged."
         ) from error
 
 
@@ -61,7 +63,7 @@ def copy_file(source: Path, target: Path) -> None:
 
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as partial:
-        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="\n")
 
 
 def write_json(path: Path, content: object) -> None:

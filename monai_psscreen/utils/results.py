@@ -3,11 +3,12 @@
 import filecmp
 import hashlib
 import logging
+import os
 import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
@@ -27,7 +28,9 @@ EARLIER = "earlier_results"
 def sole_writer(folder: Path, *, wait: bool = False) -> Iterator[None]:
     """Keep the computer's other runs out of a folder. The lock lies elsewhere, so the folder holds only results."""
     name = hashlib.sha256(bytes(folder.resolve())).hexdigest()[:24]
-    lock = FileLock(Path(tempfile.gettempdir(), f"psscreen-{name}.lock"), mode=0o666, thread_local=False)
+    # All runs must look in one place, and schedulers give each job a TMPDIR of its own.
+    locks = "/tmp" if os.name == "posix" and os.access("/tmp", os.W_OK) else tempfile.gettempdir()
+    lock = FileLock(Path(locks, f"psscreen-{name}.lock"), mode=0o666, thread_local=False)
     try:
         held = lock.acquire(timeout=-1 if wait else 0)
     except Timeout as error:
@@ -37,7 +40,9 @@ def sole_writer(folder: Path, *, wait: bool = False) -> Iterator[None]:
 
 
 def publish(staging: Path, folder: Path, *, outdated: Iterable[str] = ()) -> None:
-    """Move a finished run's files into the folder. Only renames happen here, so a full disk cannot leave half.
+    """Move a finished run's files into the folder, all or none.
+
+    Windows refuses to move a file that Excel has open. The files that have moved by then go back.
 
     Args:
         staging: a folder within ``folder``, which is then removed.
@@ -45,21 +50,36 @@ def publish(staging: Path, folder: Path, *, outdated: Iterable[str] = ()) -> Non
     """
     names = sorted(path.relative_to(staging) for path in staging.rglob("*") if path.is_file())
     replaced = [name for name in dict.fromkeys([*names, *map(Path, outdated)]) if (folder / name).exists()]
-    unchanged = all(name in names and filecmp.cmp(folder / name, staging / name, shallow=False) for name in replaced)
-    moves = [(staging / name, folder / name) for name in names]
-    if not unchanged:
-        earlier = unused_path(folder / EARLIER / f"{datetime.now():%Y-%m-%d_%H%M%S}")
-        moves = [(folder / name, earlier / name) for name in replaced] + moves
-    with writing(folder):
-        for _, target in moves:
-            target.parent.mkdir(parents=True, exist_ok=True)
-        for source, target in moves:
-            source.replace(target)
+    if all(_same_content(folder / name, staging / name) for name in replaced):
+        names, replaced = sorted(set(names) - set(replaced)), []
+    earlier = unused_path(folder / EARLIER / f"{datetime.now():%Y-%m-%d_%H%M%S}")
+    moves = [(name, folder, earlier) for name in replaced] + [(name, staging, folder) for name in names]
+    with ExitStack() as undo:
+        undo.callback(_remove_empty_folders, earlier)
+        for name, source, target in moves:
+            with writing(folder / name):
+                (target / name).parent.mkdir(parents=True, exist_ok=True)
+                (source / name).replace(target / name)
+            undo.callback((target / name).replace, source / name)
+        undo.pop_all()
     shutil.rmtree(staging)
-    if not unchanged:
+    if replaced:
         logger.warning(
             "%s held %d file(s) that these results replace. They are now in %s.", folder, len(replaced), earlier
         )
+
+
+def _same_content(first: Path, second: Path) -> bool:
+    try:
+        return filecmp.cmp(first, second, shallow=False)
+    except OSError:
+        return False
+
+
+def _remove_empty_folders(earlier: Path) -> None:
+    for folder in [*sorted(earlier.rglob("*"), reverse=True), earlier, earlier.parent]:
+        with suppress(OSError):
+            folder.rmdir()
 
 
 def has_mark(path: Path, mark: str) -> bool:

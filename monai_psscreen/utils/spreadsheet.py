@@ -1,12 +1,14 @@
 """Writing tables whose cells stay text in a spreadsheet."""
 
 import csv
+import io
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from monai_psscreen.utils.files import atomic
+from monai_psscreen.utils.files import write_text
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
+_BYTE_ORDER_MARK = "\ufeff"
 
 
 def as_path(name: str) -> str:
@@ -24,10 +26,13 @@ def from_text(cell: str) -> str:
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    with atomic(path) as partial, partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-        writer = csv.writer(file)
-        writer.writerow(map(as_text, header))
-        writer.writerows(map(as_text, row) for row in rows)
+    table = io.StringIO()
+    writer = csv.writer(table)
+    writer.writerow(map(as_text, header))
+    writer.writerows(map(as_text, row) for row in rows)
+    text = table.getvalue()
+    # Excel garbles UTF-8 that lacks a byte-order mark. ASCII needs none, and some programs would trip over it.
+    write_text(path, text if text.isascii() else _BYTE_ORDER_MARK + text)
 
 
 def write_columns(path: Path, columns: Mapping[str, Sequence[object]]) -> None:

@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from ignite.engine import Events
 from monai_psscreen import InputError, Screener
 from monai_psscreen.cli import main
 from monai_psscreen.data import PhotoDataset, read_datasets
+from monai_psscreen.utils.results import sole_writer
 from tests.helpers import evaluate, open_workflow, read_json, screen
 
 
@@ -66,6 +69,43 @@ def test_on_a_full_disk_no_file_of_the_new_run_appears(trained, sites, photos, t
     assert {name: contents(tmp_path / "out")[name] for name in before} == before
     assert len(screen(trained, photos, tmp_path / "out", report=True)) == 2
     assert not list(tmp_path.glob("out/*.partial"))
+
+
+@pytest.mark.parametrize("held", ["patients.csv", "predictions.csv", "summary.json"])
+def test_a_file_that_excel_holds_is_named_and_nothing_is_lost(held, trained, photos, tmp_path, monkeypatch):
+    def as_on_windows(source, target):
+        if out / held in (source, target):
+            raise PermissionError(13, "The file is being used by another process")
+        os.replace(source, target)  # noqa: PTH105
+
+    out, flags = tmp_path / "out", {"patient_from_name": r"(\d+)_"}
+    screen(trained, photos, out, **flags)
+    before = contents(out)
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", as_on_windows)
+        screen(trained, photos, out, **flags)  # The same results need not touch it.
+        (photos / "001_left.jpg").unlink()
+        with pytest.raises(InputError, match=rf"Cannot write .*{held}.* Excel"):
+            screen(trained, photos, out, **flags)
+    assert {name: contents(out).get(name) for name in before} == before and not (out / "earlier_results").exists()
+    assert list(screen(trained, photos, out, **flags)) == ["000_left.jpg"]
+    assert contents(next(out.glob("earlier_results/*"))) == before
+
+
+def test_names_beyond_ascii_get_the_mark_that_excel_needs(trained, photos, tmp_path):
+    screen(trained, photos, tmp_path / "out")
+    assert (tmp_path / "out/predictions.csv").read_bytes().startswith(b"image,")
+    (photos / "001_left.jpg").rename(photos / "Müller_左.jpg")
+    assert "Müller_左.jpg" in screen(trained, photos, tmp_path / "out")
+    assert (tmp_path / "out/predictions.csv").read_bytes().startswith(b"\xef\xbb\xbfimage,")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows has no common folder for the lock")
+def test_the_lock_holds_between_runs_with_different_temporary_folders(tmp_path, monkeypatch):
+    with sole_writer(tmp_path / "out"):
+        monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+        with pytest.raises(InputError, match="Another run is writing"), sole_writer(tmp_path / "out"):
+            pass
 
 
 def test_a_second_run_on_one_folder_and_calibration_during_training_are_refused(bundle, tiny, photos, tmp_path, capsys):
