@@ -26,6 +26,18 @@ def test_the_starters_card_goes_beside_a_projects_readme(hub, notes, tmp_path, c
     assert "README_2.md" in capsys.readouterr().out and "starter" in (tmp_path / "docs/README_2.md").read_text()
 
 
+@pytest.mark.parametrize(("model", "last"), [("psscreen", "LICENSE"), ("starter", "models/model.pt")])
+def test_an_init_that_failed_can_be_repeated(model, last, request, tmp_path):
+    if model == "starter":
+        request.getfixturevalue("hub")
+    line, obstacle = ["init", str(tmp_path), "--model", model], tmp_path / f"{last}.partial"
+    obstacle.mkdir(parents=True)
+    assert main(line) == 1 and (tmp_path / "configs/train.json").is_file()
+    obstacle.rmdir()
+    assert main(line) == 0 and (tmp_path / last).is_file()
+    assert [path.name for path in tmp_path.glob("docs/*")] == ["README.md"] and main(line) == 1
+
+
 def test_init_refuses_somebody_elses_bundle(notes, tmp_path):
     notes("configs/metadata.json")
     assert main(["init", str(tmp_path)]) == 1
