@@ -17,6 +17,7 @@ from torch import nn
 from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.networks.backbones.foundation import ARCHITECTURES, RETFOUND, in_timm_naming
 from monai_psscreen.networks.backbones.vmamba import VMambaTiny
+from monai_psscreen.networks.hub import pinned_revision
 
 VMAMBA = "vmamba_tiny"
 
@@ -47,7 +48,7 @@ def create_classifier(name: str, *, pretrained: bool | str | Path, size: tuple[i
         )
     if name in ARCHITECTURES and pretrained is True:
         try:
-            pretrained = hf_hub_download(name, "model.safetensors")
+            pretrained = hf_hub_download(name, "model.safetensors", revision=pinned_revision(name))
         except Exception as error:  # The hub's client raises many unrelated types.
             raise _no_weights(name, error) from error
     model = VMambaTiny() if name == VMAMBA else _from_timm(ARCHITECTURES.get(name, name), pretrained is True, size)
@@ -77,6 +78,9 @@ def _from_timm(name: str, download: bool, size: tuple[int, int]) -> nn.Module:
             return timm.create_model(name, **options)
     except (RuntimeError, AssertionError, TypeError, ValueError) as error:
         raise InputError(f"backbone: timm cannot build {name} for photos of {size[1]} x {size[0]}: {error}") from error
+    repository = outline.pretrained_cfg.get("hf_hub_id")
+    if repository:
+        options["pretrained_cfg_overlay"] = {"hf_hub_id": f"{repository}@{pinned_revision(repository)}"}
     try:
         return timm.create_model(name, pretrained=True, **options)
     except Exception as error:  # The hub's client raises many unrelated types.

@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch.nn import functional as F
 
 from monai_psscreen.errors import InputError
+from monai_psscreen.networks.hub import pinned_revision
 from monai_psscreen.tasks import DEFAULT_TASKS
 
 
@@ -29,9 +31,10 @@ def embed_descriptions(
 
     # Given only a pytorch_model.bin, transformers would download a converted copy too, and keep the process waiting.
     os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "true")
+    options: dict[str, Any] = {"revision": pinned_revision(text_encoder), "trust_remote_code": False}
     try:
-        tokenizer = AutoTokenizer.from_pretrained(text_encoder, trust_remote_code=False)
-        encoder = AutoModel.from_pretrained(text_encoder, trust_remote_code=False, weights_only=True).eval()
+        tokenizer = AutoTokenizer.from_pretrained(text_encoder, **options)
+        encoder = AutoModel.from_pretrained(text_encoder, weights_only=True, **options).eval()
     except Exception as error:  # The hub's client raises many unrelated types.
         raise InputError(
             f"Cannot load the text encoder {text_encoder}: {error}\nDownload it on another machine "
