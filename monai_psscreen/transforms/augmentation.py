@@ -1,6 +1,7 @@
 """PSScreen's augmentation, on a photo or a whole batch, on any device."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import cv2
@@ -105,24 +106,44 @@ class RandFundusAugmentd(Randomizable, MapTransform):
         return F.affine_grid(on_device_of(images, matrices), list(images.shape), align_corners=False)
 
     def _change_appearance(self, images: torch.Tensor) -> torch.Tensor:
-        def chosen(probability: float) -> list[int]:
-            return np.flatnonzero(self.R.rand(len(images)) < probability).tolist()
+        """Each change is made once, to all the photos that it falls on."""
 
-        ranges = self._ranges
-        if ranges.blur:
-            for index in chosen(0.3):
-                images[index] = median_blur(images[index], int(self.R.choice(ranges.blur)))
-        for index in chosen(0.5):
-            generator = torch.Generator(images.device).manual_seed(int(self.R.randint(2**31)))
-            noise = torch.randn(images.shape[1:], generator=generator, device=images.device)
-            images[index].add_(noise, alpha=self.R.uniform(0, ranges.noise) ** 0.5 / 255).clamp_(0, 1)
-        for index in chosen(0.3):
-            hue, saturation, value = self.R.uniform(np.negative(ranges.hsv), ranges.hsv)
-            images[index] = shift_hsv(images[index], hue / 180, saturation / 255, value / 255)
-        for index in chosen(0.3):
-            contrast, brightness = self.R.uniform(np.negative(ranges.light), ranges.light)
-            images[index].mul_(1 + contrast).add_(brightness).clamp_(0, 1)
+        def chosen(probability: float) -> np.ndarray:
+            return np.flatnonzero(self.R.rand(len(images)) < probability)
+
+        def change(rows: np.ndarray, function: Callable[[torch.Tensor], torch.Tensor]) -> None:
+            if len(rows):
+                indices = send(torch.from_numpy(rows), images.device)
+                images[indices] = function(images[indices])
+
+        if self._ranges.blur:
+            rows = chosen(0.3)
+            sizes = self.R.choice(self._ranges.blur, len(rows))
+            for size in np.unique(sizes).tolist():
+                change(rows[sizes == size], partial(median_blur, size=size))
+        change(chosen(0.5), self._add_noise)
+        change(chosen(0.3), self._shift_colours)
+        change(chosen(0.3), self._change_light)
         return images
+
+    def _add_noise(self, images: torch.Tensor) -> torch.Tensor:
+        # Each photo's noise has its own seed, so that the runs of earlier releases resume on the same random numbers.
+        draws = [(self.R.randint(2**31), self.R.uniform(0, self._ranges.noise)) for _ in range(len(images))]
+        seeds, variances = zip(*draws, strict=True)
+        noise, generator = images.new_empty(images.shape), torch.Generator(images.device)
+        for own, seed in zip(noise, seeds, strict=True):
+            own.normal_(generator=generator.manual_seed(seed))
+        deviations = on_device_of(images, np.sqrt(variances).reshape(-1, 1, 1, 1) / 255)
+        return images.addcmul_(noise, deviations).clamp_(0, 1)
+
+    def _shift_colours(self, images: torch.Tensor) -> torch.Tensor:
+        shifts = self.R.uniform(np.negative(self._ranges.hsv), self._ranges.hsv, (len(images), 3))
+        return shift_hsv(images, on_device_of(images, shifts / [180, 255, 255]))
+
+    def _change_light(self, images: torch.Tensor) -> torch.Tensor:
+        changes = self.R.uniform(np.negative(self._ranges.light), self._ranges.light, (len(images), 1, 1, 1, 2))
+        contrast, brightness = on_device_of(images, changes).unbind(-1)
+        return images.mul_(1 + contrast).add_(brightness).clamp_(0, 1)
 
 
 def to_unit_range(images: torch.Tensor) -> torch.Tensor:
@@ -134,34 +155,39 @@ def on_device_of(images: torch.Tensor, values: np.ndarray) -> torch.Tensor:
     return send(torch.from_numpy(values.astype(np.float32)), images.device)
 
 
-def median_blur(image: torch.Tensor, size: int) -> torch.Tensor:
-    """Median-filter (3, H, W) in 0..1, at 8-bit precision."""
-    levels = (image * 255).round()
-    if image.device.type != "cpu":
+def median_blur(images: torch.Tensor, size: int) -> torch.Tensor:
+    """Median-filter (batch, 3, H, W) in 0..1, at 8-bit precision."""
+    levels = (images * 255).round()
+    if images.device.type != "cpu":
         return _window_median(levels, size) / 255
-    # OpenCV keeps a running histogram, which is far cheaper on a CPU than sorting every window.
-    blurred = cv2.medianBlur(levels.byte().permute(1, 2, 0).contiguous().numpy(), size)
-    return torch.from_numpy(blurred).permute(2, 0, 1) / 255
+    # OpenCV keeps a running histogram, which is far cheaper on a CPU than looking at every window.
+    blurred = [cv2.medianBlur(photo, size) for photo in levels.byte().permute(0, 2, 3, 1).contiguous().numpy()]
+    return torch.from_numpy(np.stack(blurred)).permute(0, 3, 1, 2) / 255
 
 
-def _window_median(image: torch.Tensor, size: int) -> torch.Tensor:
-    padded = F.pad(image, [size // 2] * 4, mode="replicate")
-    windows = padded.unfold(1, size, 1).unfold(2, size, 1).flatten(3)
-    if torch.are_deterministic_algorithms_enabled():  # CUDA then refuses the faster median.
-        return windows.sort(3).values[..., size * size // 2]
-    return windows.median(3).values
+def _window_median(levels: torch.Tensor, size: int) -> torch.Tensor:
+    """Find each median's eight bits in turn, by counting the darker pixels. That needs no sorting, and only bytes."""
+    padded = F.pad(levels, [size // 2] * 4, mode="replicate").byte()
+    windows = padded.unfold(2, size, 1).unfold(3, size, 1).permute(4, 5, 0, 1, 2, 3).flatten(0, 1)
+    median = torch.zeros_like(windows[0])
+    for bit in reversed(range(8)):
+        trial = median + 2**bit
+        darker = (windows < trial).sum(0, dtype=torch.uint8)
+        median = torch.where(darker <= len(windows) // 2, trial, median)
+    return median
 
 
-def shift_hsv(image: torch.Tensor, hue: float, saturation: float, value: float) -> torch.Tensor:
-    """Add to the hue (in turns), saturation and value of (3, H, W) in 0..1."""
-    red, green, blue = image
-    top = image.amax(0)
-    chroma = top - image.amin(0)
+def shift_hsv(images: torch.Tensor, shifts: torch.Tensor) -> torch.Tensor:
+    """Add ``shifts`` (batch, 3) to the hue (in turns), saturation and value of (batch, 3, H, W) in 0..1."""
+    red, green, blue = images.unbind(1)
+    hue, saturation, value = shifts[..., None, None].unbind(1)
+    top = images.amax(1)
+    chroma = top - images.amin(1)
     span = chroma.clamp(min=1e-8)
     sector = torch.where(
         top == red, (green - blue) / span, torch.where(top == green, (blue - red) / span + 2, (red - green) / span + 4)
     )
     new_value = (top + value).clamp(0, 1)
     new_chroma = new_value * (chroma / top.clamp(min=1e-8) + saturation).clamp(0, 1)
-    phases = torch.stack([(sector + 6 * hue + start) % 6 for start in (5, 3, 1)])
-    return new_value - new_chroma * torch.minimum(phases, 4 - phases).clamp(0, 1)
+    phases = torch.stack([(sector + 6 * hue + start) % 6 for start in (5, 3, 1)], 1)
+    return new_value[:, None] - new_chroma[:, None] * torch.minimum(phases, 4 - phases).clamp(0, 1)

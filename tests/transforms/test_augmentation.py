@@ -1,10 +1,17 @@
 import colorsys
+import io
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 
+from monai_psscreen.networks.robust.camera import _compressed, _jpeg_steps, other_cameras
 from monai_psscreen.transforms import RandFundusAugmentd
 from monai_psscreen.transforms.augmentation import _window_median, median_blur, shift_hsv
+from tests.helpers import fundus
+
+devices = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 
 
 def augment(batch, seed, **options):
@@ -39,15 +46,39 @@ def test_a_mask_moves_with_its_photo_and_keeps_its_shape():
     assert (heights - widths).abs().max() <= 2  # a circle stays a circle on a photo that is not square
 
 
-@pytest.mark.parametrize("size", [3, 5, 7])
-def test_the_median_for_gpus_equals_the_one_for_cpus(size):
-    levels = torch.randint(256, (3, 20, 24), generator=torch.Generator().manual_seed(0)).float()
-    torch.testing.assert_close(_window_median(levels, size) / 255, median_blur(levels / 255, size))
+@devices
+@pytest.mark.parametrize("size", [3, 7, 15])
+def test_the_median_for_gpus_equals_the_one_for_cpus(device, size):
+    levels = torch.randint(256, (2, 3, 20, 24), generator=torch.Generator().manual_seed(0)).float()
+    torch.testing.assert_close(_window_median(levels.to(device), size).cpu() / 255, median_blur(levels / 255, size))
 
 
 def test_hsv_shift_equals_the_standard_library():
-    image = torch.rand(3, 50, 1, generator=torch.Generator().manual_seed(0))
-    for before, after in zip(image[..., 0].T, shift_hsv(image, -0.05, 0.03, -0.02)[..., 0].T, strict=True):
-        hue, saturation, value = colorsys.rgb_to_hsv(*before.tolist())
-        expected = colorsys.hsv_to_rgb((hue - 0.05) % 1, min(saturation + 0.03, 1), max(value - 0.02, 0))
-        assert after.tolist() == pytest.approx(expected, abs=1e-5)
+    generator = torch.Generator().manual_seed(0)
+    pixels, shifts = torch.rand(50, 3, generator=generator), 0.1 * torch.randn(50, 3, generator=generator)
+    for before, shift, after in zip(pixels, shifts, shift_hsv(pixels[..., None, None], shifts), strict=True):
+        hue, saturation, value = np.add(colorsys.rgb_to_hsv(*before.tolist()), shift.tolist())
+        expected = colorsys.hsv_to_rgb(hue % 1, saturation.clip(0, 1), value.clip(0, 1))
+        assert after.flatten().tolist() == pytest.approx(expected, abs=1e-5)
+
+
+@devices
+@pytest.mark.parametrize("hazy", [False, True])
+def test_a_photos_other_camera_depends_on_its_seed_alone(device, hazy):
+    photos = torch.from_numpy(fundus()[60:160, 40:190]).permute(2, 0, 1).expand(8, -1, -1, -1) / 255
+    randoms = [np.random.default_rng(seed) for seed in range(8)]
+    with torch.autocast(device, torch.bfloat16):
+        together = other_cameras(photos.to(device), randoms, hazy=hazy).cpu()
+    for seed, changed in enumerate(together):
+        alone = other_cameras(photos[:1], [np.random.default_rng(seed)], hazy=hazy)[0]
+        # A frequency that lies between two of JPEG's steps may be rounded either way.
+        assert (changed - alone).abs().mean() < 0.001 < 0.01 < (changed - photos[0]).abs().mean()
+
+
+@pytest.mark.parametrize("quality", [40, 70, 94])
+def test_the_cameras_compression_is_close_to_a_real_jpeg(quality):
+    pixels, file = fundus()[:250], io.BytesIO()
+    Image.fromarray(pixels).save(file, "JPEG", quality=quality)
+    real, original = (torch.tensor(np.array(each)).permute(2, 0, 1) / 255 for each in (Image.open(file), pixels))
+    imitated = _compressed(original[None], torch.tensor(_jpeg_steps(quality))[None])[0]
+    assert (imitated - real).abs().mean() < 0.4 * (original - real).abs().mean()

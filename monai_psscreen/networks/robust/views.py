@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from monai_psscreen.networks.disc.finder import DiscFinder, disc_view
-from monai_psscreen.networks.robust.camera import another_camera
+from monai_psscreen.networks.robust.camera import other_cameras
 from monai_psscreen.networks.view import View
 
 
@@ -63,7 +63,7 @@ class EyeView(_NormalizedView):
         return {self.name: (self.colour + 0.06 * detail / (contrast + 0.02)).clamp(0, 1) * lit}
 
     def through_cameras(self, photos: Tensor, randoms: Sequence[np.random.Generator]) -> dict[str, Tensor]:
-        return self(_other_cameras(photos, randoms, hazy=False).flip(3))
+        return self(other_cameras(photos, randoms, hazy=False).flip(3))
 
 
 class CloseUp(_NormalizedView):
@@ -100,7 +100,7 @@ class CloseUp(_NormalizedView):
             affines = torch.tensor(np.array([self._random_affine(random) for random in randoms])).to(centres)
             affines[:, :, 2] += centres
             grid = F.affine_grid(affines, [len(photos), 3, *self.size], align_corners=False)
-            pixels = _other_cameras(F.grid_sample(photos, grid, align_corners=False), randoms, hazy=True)
+            pixels = other_cameras(F.grid_sample(photos, grid, align_corners=False), randoms, hazy=True)
         return tensors | {self.name: self._normalize(pixels)}
 
     def on_photo(self, maps: Tensor, centres: Tensor, size: list[int]) -> Tensor:
@@ -140,9 +140,3 @@ class DiscView(CloseUp):
 
     def locate(self, photos: Tensor) -> tuple[Tensor, Tensor]:
         return self.finder(photos)
-
-
-def _other_cameras(images: Tensor, randoms: Sequence[np.random.Generator], *, hazy: bool) -> Tensor:
-    arrays = images.permute(0, 2, 3, 1).contiguous().cpu().numpy()
-    changed = [another_camera(pixels, random, hazy=hazy) for pixels, random in zip(arrays, randoms, strict=True)]
-    return torch.from_numpy(np.stack(changed)).permute(0, 3, 1, 2).to(images.device)
