@@ -58,12 +58,14 @@ class DSU(torch.nn.Module):
         return (x - mean) / deviation * new_deviation + new_mean
 
 
-def training_steps(paths: list[Path], *, batch_size: int, workers: int) -> Iterator[float]:
-    network = PSScreenNet()
+def training_steps(
+    paths: list[Path], *, batch_size: int, workers: int, size: int = 512, **arguments: object
+) -> Iterator[float]:
+    network = PSScreenNet(image_size=(size, size), **arguments)
     network.backbone.dsu = DSU()
     method = PSScreen(network, warmup_epochs=0).to(DEVICE)
     optimizer = torch.optim.Adam(method.parameters(), 1e-5, weight_decay=5e-4)
-    photos = Photos(paths, augment=True)
+    photos = Photos(paths, augment=True, size=size)
     endless = RandomSampler(photos, replacement=True, num_samples=10**7)
     for batch in DataLoader(photos, batch_size, sampler=endless, num_workers=workers):
         loss = method({key: value.to(DEVICE) for key, value in batch.items()})["total"]
