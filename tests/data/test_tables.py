@@ -96,3 +96,31 @@ def test_legacy_excel(tmp_path):
             sheet.write(number, column, value)
     book.save(tmp_path / "a.XLS")
     assert cells(tmp_path / "a.XLS") == ROWS
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        ",Findings,\n,G,note\nimage,,\n",
+        "Export\n,G,Refraction\n,G,dioptre\nimage\n",
+        "image,Findings,\n,G,note\n",
+        "image,Findings,Findings\nUnnamed: 0_level_1,G,note\n",
+    ],
+)
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx"])
+def test_a_header_over_several_rows(header, suffix, tmp_path):
+    path, text = (tmp_path / "a").with_suffix(suffix), f"{header}001,1,x\n0709652336e2,NA,y\n"
+    path.write_text(text)
+    if suffix == ".xlsx":
+        book = openpyxl.Workbook()
+        for line in text.splitlines():
+            book.active.append(line.split(","))
+        book.save(path)
+    assert cells(path) == ROWS
+
+
+@pytest.mark.parametrize("text", ["image,diagnosis\na,G\nb,1\n", ",G\nimage,left\na,1\n"])
+def test_neither_data_nor_a_groups_heading_names_a_column(text, tmp_path):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(InputError, match=r"no column 'G'.*That is row \d, and 'G' stands in row \d"):
+        cells(tmp_path / "a.csv")

@@ -5,6 +5,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path, PurePosixPath
 from xml.etree import ElementTree
 
@@ -53,12 +54,19 @@ def _xlsx_extent(archive: zipfile.ZipFile, name: str) -> tuple[int, int]:
     }
     relations = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
     files = {PurePosixPath(each.attrib["Target"]).name.lower() for each in relations if each.get("Id") in links}
-    last_row, last_letters = 0, (0, b"")
+    last_row = last_column = 0
     parts = [part for part in archive.namelist() if PurePosixPath(part).name.lower() in files]
     for part in parts:
         for cell in _FILLED_CELL.finditer(archive.read(part)):
-            last_row, last_letters = max(last_row, int(cell[2])), max(last_letters, (len(cell[1]), cell[1]))
-    return last_row, sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(last_letters[1][::-1]))
+            last_row, last_column = max(last_row, int(cell[2])), max(last_column, _column_number(cell[1]))
+            if last_row * last_column > MAX_SHEET_CELLS:
+                break
+    return last_row, last_column
+
+
+@cache
+def _column_number(letters: bytes) -> int:
+    return sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(letters[::-1]))
 
 
 def _check_extent(path: Path, sheet: str, rows: int, columns: int) -> None:
