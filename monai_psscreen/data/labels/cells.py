@@ -1,7 +1,9 @@
 """What a cell of a label table means."""
 
+import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 
 from monai_psscreen.tasks import Label, Task
 from monai_psscreen.utils.text import fold, fold_value
@@ -12,6 +14,11 @@ _WORDS = {"yes": 1, "true": 1, "positive": 1, "no": 0, "false": 0, "negative": 0
 _NO_ANSWER = re.compile(r"#.*|n/?a|nan|null|unknown|ungrade?able|-1|\W+")
 # Only these are safe to call unknown. A word such as NPDR or none, or a plus sign, is a finding.
 _SURELY_UNKNOWN = re.compile(r"#(n/a|[a-z/0]+[!?])|n/?a|nan|null|unknown|ungrade?able|\?+")
+# These say that an eye has no disease, whatever the task's own terms are.
+_HEALTHY = {"normal", "normal fundus", "healthy", "no findings"}
+# Python, NumPy, JSON, R and PostgreSQL each write a list in their own way. An item before a colon is a key.
+_LIST = re.compile(r"""(?:\w*\((?=['"\[])|[\[{])(.*)[\]})]""", re.DOTALL)
+_ITEM = re.compile(r"""("(?:[^"\\]|\\.)*+"|'[^']*+'|[^\s"'\[\]{},:][^\[\]{},:]*+)(\s*:)?""")
 _SPLIT_NAMES = {name: name for name in SPLITS} | {
     "training": "train",
     "val": "valid",
@@ -25,12 +32,21 @@ def read_split(text: str) -> str | None:
 
 
 def split_terms(text: str) -> list[str]:
-    """The diagnoses in a cell. Folding has turned full-width commas into plain ones."""
-    parts = re.split("[,;\n\N{IDEOGRAPHIC COMMA}]", fold(text.replace("\n", ",")))
-    return [term for term in map(_fold_term, parts) if term]
+    """The diagnoses in a cell, which may be a list as a program prints it."""
+    listed = _LIST.fullmatch(text.strip())
+    items = [_unquoted(item) for item, colon in _ITEM.findall(listed[1]) if not colon] if listed else [text]
+    # Folding turns full-width commas into plain ones.
+    parts = re.split("[,;|\N{IDEOGRAPHIC COMMA}]", fold(",".join(items).replace("\n", ",")))
+    return [term for term in map(fold_term, parts) if term]
 
 
-def _fold_term(text: str) -> str:
+def _unquoted(item: str) -> str:
+    with suppress(ValueError):
+        return str(json.loads(item))
+    return item.strip("'\"")
+
+
+def fold_term(text: str) -> str:
     return fold(text).rstrip(". \N{IDEOGRAPHIC FULL STOP}")
 
 
@@ -59,14 +75,19 @@ def expected(task: Task) -> str:
 
 
 class CellReader:
-    """Turn one task's cells into labels, by the user's ``values:`` or ``terms:`` and then by the usual spellings."""
+    """Turn one task's cells into labels, by the user's ``values:`` or ``terms:`` and then by the usual spellings.
+
+    Attributes:
+        other_terms: the terms that are known, and are not this task's. Only a cell that has no others is negative.
+    """
 
     def __init__(
         self, task: Task, *, values: Mapping[str, str | list[str]], terms: Mapping[str, str | list[str]] | None = None
     ) -> None:
         self.task = task
         self.values = {fold_value(cell): read_meaning(meaning, task) for cell, meaning in values.items()}
-        self.terms = {_fold_term(term): read_meaning(meaning, task) for term, meaning in (terms or {}).items()}
+        self.terms = {fold_term(term): read_meaning(meaning, task) for term, meaning in (terms or {}).items()}
+        self.other_terms: set[str] = set(_HEALTHY) if task.refers else set()
 
     def __call__(self, cell: str) -> Label | None:
         """Raises ValueError, saying what to do, for a cell whose meaning would be a guess."""
@@ -95,12 +116,18 @@ class CellReader:
         choices = "its grade, or the list of grades that it may be," if self.task.graded else "1 or 0"
         return f"say what it means with values: {{{quoted}: MEANING}}, with {choices} for MEANING"
 
+    def terms_in(self, cell: str) -> list[str]:
+        """A term that itself holds a comma is recognised where it is the whole cell."""
+        whole = fold_term(cell)
+        return [whole] if whole in self.terms or whole in self.other_terms else split_terms(cell)
+
     def _read_terms(self, cell: str) -> Label | None:
-        if _fold_term(cell) not in self.terms and _NO_ANSWER.fullmatch(fold(cell)):
+        if fold_term(cell) not in self.terms and _NO_ANSWER.fullmatch(fold(cell)):
             raise ValueError(f"this is no diagnosis. Correct it, or {self._hint(cell)}")
-        found = [self.terms[term] for term in split_terms(cell) if term in self.terms]
-        if not found:
-            return (0,)
+        terms = self.terms_in(cell)
+        found = [self.terms[term] for term in terms if term in self.terms]
+        if not found:  # An undeclared term may be this disease, misspelt or under another name.
+            return (0,) if terms and self.other_terms >= set(terms) else None
         known = [set(label) for label in found if label is not None]
         if not known:
             return None

@@ -4,14 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from functools import cache
 
-from monai_psscreen.data.labels.cells import split_terms
+from monai_psscreen.data.labels.cells import fold_term
 from monai_psscreen.data.labels.corrections import Corrections
 from monai_psscreen.data.labels.datasets_file import DatasetSpec
 from monai_psscreen.data.labels.records import Findings, Record
 from monai_psscreen.data.labels.tables import WORKBOOK_SUFFIXES
 from monai_psscreen.errors import first_few
 from monai_psscreen.tasks import NORMAL, Label, Tasks
-from monai_psscreen.utils.text import fold_value
+from monai_psscreen.utils.text import fold, fold_value
 
 
 class LabelColumns:
@@ -23,6 +23,12 @@ class LabelColumns:
         self._findings = findings
         self._corrections = corrections
         self._readers = {name: label.reader(tasks[name]) for name, label in spec.labels.items()}
+        self._columns = {name: "/".join(dict.fromkeys(label.column)) for name, label in spec.labels.items()}
+        for name, reader in self._readers.items():
+            reader.other_terms.update(map(fold_term, spec.other_terms))
+            for other_name, other in self._readers.items():
+                if fold(self._columns[other_name]) == fold(self._columns[name]):
+                    reader.other_terms.update(other.terms)
         self._read_cell = {name: cache(reader) for name, reader in self._readers.items()}
         self._cell_counts: dict[str, Counter[str]] = defaultdict(Counter)
 
@@ -53,9 +59,8 @@ class LabelColumns:
 
     def review(self, file: str) -> None:
         """Report the faults that show only in a whole column."""
-        columns = {task: "/".join(dict.fromkeys(label.column)) for task, label in self._spec.labels.items()}
         for task, reader in self._readers.items():
-            column = f"{file}, column {columns[task]}"
+            column = f"{file}, column {self._columns[task]}"
             values = {fold_value(cell) for cell in self._cell_counts[task]}
             plain = values - {""} - set(reader.values)
             declared = {grade for cell in values for grade in reader.values.get(cell) or ()}
@@ -72,13 +77,20 @@ class LabelColumns:
                 )
                 self._findings.add("blank_cells", f"{message}, and count as unknown", is_error=False)
             if reader.terms:
-                siblings = [other for name, other in self._readers.items() if columns[name] == columns[task]]
-                known = {term for other in siblings for term in (*other.terms, *other.values)}
-                terms: Counter[str] = Counter()
-                for cell, count in self._cell_counts[task].items():
-                    terms.update(dict.fromkeys(split_terms(cell), count))
-                others = [f"{term!r} ({count})" for term, count in terms.most_common() if term not in known]
-                if others:
-                    message = f"{column}: no task declares {first_few(others, most=40)}. They count as negative"
-                    remedy = "add any that should not to terms:"
-                    self._findings.add("unmatched_term", f"{message}; {remedy}", is_error=False)
+                self._review_terms(task, column)
+        if self._spec.other_terms and not any(reader.terms for reader in self._readers.values()):
+            self._findings.add("bad_label", "other_terms: has no effect, since no task has terms:. Remove it")
+
+    def _review_terms(self, task: str, column: str) -> None:
+        reader = self._readers[task]
+        undeclared: Counter[str] = Counter()
+        for cell, count in self._cell_counts[task].items():
+            if fold_value(cell) not in reader.values:
+                undeclared.update({term: count for term in reader.terms_in(cell) if term not in reader.other_terms})
+        if undeclared:
+            listed = first_few([f"{term!r} ({count})" for term, count in undeclared.most_common()], most=100)
+            message = (
+                f"{column}: no task declares {listed}. A cell with such a term is never negative, but unknown. "
+                "Add each to its task's terms:, or to the dataset's other_terms: if it is none of the tasks"
+            )
+            self._findings.add("unmatched_term", message, is_error=False)
