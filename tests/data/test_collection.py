@@ -107,7 +107,7 @@ def test_both_eyes_in_a_row_with_whole_terms(read):
     collection = read(table, entry, photos=["a.png", "b.png", "c.png"])
     assert labels(collection) == {
         "a.png": {"glaucoma": (1,), "normal": (0,), DR: (1,)},
-        "b.png": {"glaucoma": (0,), "normal": (0,), DR: (0,)},
+        "b.png": {},
         "c.png": {"glaucoma": (0,), "normal": (1,), DR: (0,)},
     }
     assert [record.patient for record in collection.records] == ["a", "a", "c"]
@@ -163,3 +163,81 @@ def test_boxes_around_the_disc_need_no_file(read):
     assert [record.box for record in collection.records] == ["disc", "disc"]
     with pytest.raises(InputError, match="should be 'disc', got 'cup'"):
         read("image,G\na,1", "labels: {glaucoma: G}, boxes: cup")
+
+
+FINDINGS = "labels: {glaucoma: {column: F, terms: glaucoma}, cataract: {column: f, terms: [cataract, 白内障]}}"
+
+
+def findings(read, cell, entry=FINDINGS):
+    quoted = cell.replace('"', '""')
+    collection = read(f'image,F\na,"{quoted}"\nb,glaucoma\n', entry)
+    warned = any(problem.kind == "unmatched_term" for problem in collection.problems)
+    return *(collection.records[0].labels.get(task, [None])[0] for task in ("glaucoma", "cataract")), warned
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "['cataract', 'glaucoma']",
+        "['cataract' 'glaucoma']",
+        "('cataract', 'glaucoma')",
+        "[Cataract, Glaucoma]",
+        "{cataract,glaucoma}",
+        'c("cataract", "glaucoma")',
+        '{"choices": ["Cataract", "Glaucoma"]}',
+        r'[{"taxonomy": [["\u767d\u5185\u969c"], ["Glaucoma"]]}]',
+        "Cataract|Glaucoma",
+    ],
+)
+def test_terms_in_lists_as_programs_write_them(read, cell):
+    assert findings(read, cell) == (1, 1, False)
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [
+        ("['cataract']", (0, 1, False)),
+        ("Normal", (0, 0, False)),
+        ("glaukoma", (None, None, True)),
+        ("cataract, POAG", (None, 1, True)),
+        ("cataract and glaucoma", (None, None, True)),
+        ("(no) glaucoma (left)", (None, None, True)),
+        ('{"glaucoma": false}', (None, None, True)),
+        ('{"choices": []}', (None, None, False)),
+    ],
+)
+def test_only_known_terms_make_a_negative(read, cell, expected):
+    assert findings(read, cell) == expected
+
+
+def test_other_terms(read):
+    entry = f"{FINDINGS}, other_terms: [Drusen, 'scar, old']"
+    assert findings(read, "cataract; drusen", entry) == (0, 1, False)
+    assert findings(read, "Scar, old", entry) == (0, 0, False)
+    with pytest.raises(InputError, match="other_terms: has no effect"):
+        read("image,G\na,1", "labels: {glaucoma: G}, other_terms: drusen")
+
+
+@pytest.mark.parametrize(
+    ("cell", "photo", "pattern"),
+    [
+        ("Image{0}.jpg-Image{0}-1.jpg", "Image{0}.JPG", r"'^(.+?)\.\w+-': '\1'"),
+        ("drishtiGS_{0}'", "drishtiGS_{0}.png", r"""'(.+)''': '\1'"""),
+        ("#{0}", "RET{0}OD.jpg", r"'#(\d+)': 'RET\1OD'"),
+        ("/data/upload/1/5e0c91a1-eye{0}.jpg", "eye{0}.jpg", r"'/[0-9a-f]{8}-([^/]+)$': '\1'"),
+    ],
+)
+def test_names_with_extras(read, cell, photo, pattern):
+    table, photos = f"image,G\n{cell.format(101)},1\n{cell.format(102)},0\n", [photo.format(101), photo.format(102)]
+    with pytest.raises(InputError, match=rf"image_names: .*row 2: [^;]*is it {photos[0]}\?") as error:
+        read(table, photos=photos)
+    assert "skip" not in str(error.value)
+    collection = read(table, f"labels: {{glaucoma: G}}, image_names: {{{pattern}}}", photos=photos)
+    assert labels(collection) == {photos[0]: {"glaucoma": (1,)}, photos[1]: {"glaucoma": (0,)}}
+
+
+def test_a_renaming_that_cannot_work_is_refused(read):
+    with pytest.raises(InputError, match=r"\\2 cannot be filled in"):
+        read("image,G\na,1", r"labels: {glaucoma: G}, image_names: {'(a)': '\2'}")
+    with pytest.raises(InputError, match="Give a table"):
+        read(None, "labels: {glaucoma: folder}, image_names: {a: b}")

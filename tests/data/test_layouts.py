@@ -175,7 +175,58 @@ RECONSTRUCTED = {
             *[("V1.jpg", "valid", 0), ("T1.jpg", "test", 1)],
         ],
     ),
-    "hpmi": (["x/HM_IMG1.jpg", "y/PM_IMG1.jpg"], [("HM_IMG1.jpg", None, 0), ("PM_IMG1.jpg", None, 1)]),
+    "refuge archives": (
+        {
+            **dict.fromkeys(
+                f"REFUGE-Training400/Training400/{name}.jpg" for name in ("Glaucoma/g1", "Non-Glaucoma/n1")
+            ),
+            "Annotation-Training400/Disc_Cup_Masks/Non-Glaucoma/n1.bmp": None,
+            "REFUGE-Training400/Training400/Disc_Cup_Fovea_Illustration/Glaucoma/g1.jpg": None,
+            "REFUGE-Validation400/REFUGE-Validation400/V1.jpg": None,
+            "REFUGE-Validation400/Disc_Cup_Fovea_Illustration/V1.jpg": None,
+            "REFUGE-Validation400-GT/Fovea_locations.xlsx": [["ImgName", "Glaucoma Label"], ["V1.jpg", 1]],
+        },
+        [("g1.jpg", "train", 1), ("n1.jpg", "train", 0), ("V1.jpg", "valid", 1)],
+    ),
+    "adam archives": (
+        [
+            *(
+                f"iChallenge-AMD-Training400/Training400/{name}"
+                for name in ("AMD/A1.jpg", "Non-AMD/N1.jpg", "x/A1.bmp")
+            ),
+            "DF-Annotation-Training400/Training400/Disc_Masks/A1.bmp",
+        ],
+        [("A1.jpg", None, 1), ("N1.jpg", None, 0)],
+    ),
+    "palm archives": (
+        [
+            "PALM-Training400/PALM-Training400/P1.jpg",
+            "PALM-Training400/PALM-Training400-Annotation-D&F/Disc_Fovea_Illustration/P1.jpg",
+            "PALM-Training400/PALM-Training400-Annotation-Lession/Lesion_Masks/Atrophy/P1.bmp",
+            "PALM-Training400/Atrophy/P1.bmp",
+        ],
+        [("P1.jpg", None, 1)],
+    ),
+    "aptos in three parts": (
+        {
+            **dict.fromkeys(f"{part}_images/{part}_images/{part}.png" for part in ("train", "val", "test")),
+            "train_1.csv": "id_code,diagnosis\ntrain,2\n",
+            "valid.csv": "id_code,diagnosis\nval,0\n",
+            "test.csv": "id_code,diagnosis\ntest,4\n",
+        },
+        [("train.png", None, 2), ("val.png", None, 0), ("test.png", None, 4)],
+    ),
+    "origa among others": (
+        {
+            **dict.fromkeys(["ACRIMA/Images/Im1.jpg", "ORIGA/ORIGA/Images/1.jpg", "ORIGA/ORIGA/Images_Cropped/1.jpg"]),
+            "glaucoma.csv": "Filename,Glaucoma\n1.jpg,1\n",
+        },
+        [("1.jpg", None, 1)],
+    ),
+    "hpmi": (
+        ["x/HM_IMG1.jpg", "y/PM_IMG1.jpg", "masks/PM_IMG1.png"],
+        [("HM_IMG1.jpg", None, 0), ("PM_IMG1.jpg", None, 1)],
+    ),
     "rfmid": (
         {
             **dict.fromkeys(["1. Original Images/a. Training Set/1.png", "1. Original Images/c. Testing Set/1.png"]),
@@ -207,6 +258,12 @@ def test_a_subset_and_a_wrong_root(tmp_path):
         load(tmp_path, "rfmid", table="corrected.csv")
     with pytest.raises(InputError, match="does not hold the aptos download"):
         load(tmp_path, "aptos")
+
+
+def test_masks_in_class_folders_are_no_download(tmp_path):
+    build(tmp_path / "root", ["Disc_Cup_Masks/Glaucoma/g1.bmp", "Disc_Cup_Masks/Non-Glaucoma/n1.bmp"])
+    with pytest.raises(InputError, match="does not hold the refuge download"):
+        load(tmp_path, "refuge")
 
 
 def test_a_part_never_takes_another_parts_photos(tmp_path):

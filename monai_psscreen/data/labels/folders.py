@@ -1,9 +1,10 @@
 """Finding photos in folders."""
 
 import os
+import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
@@ -12,6 +13,7 @@ from monai_psscreen.transforms.readers.dicom import is_dicom
 from monai_psscreen.transforms.readers.reading import PHOTO_SUFFIXES
 from monai_psscreen.utils.text import fold, fold_identifier
 
+MAX_DEPTH = 100
 _SYSTEM_FILES = {
     *(".ds_store", "thumbs.db", "ehthumbs.db", "desktop.ini", ".directory", ".localized", "icon\r", "dicomdir"),
     *("__macosx", ".appledouble", ".spotlight-v100", ".fseventsd", ".trashes", "$recycle.bin", "@eadir"),
@@ -19,6 +21,8 @@ _SYSTEM_FILES = {
 }
 # Cameras and people keep these beside the photos. Any other file may be an eye, in a format that is not supported.
 _NOTES = (".txt", ".xml", ".xmp", ".json", ".csv", ".ini", ".log")
+# A word that more photos than this have in their names tells none of them apart.
+_RARE = 20
 
 
 def walk(folder: Path) -> Iterator[str]:
@@ -29,6 +33,8 @@ def walk(folder: Path) -> Iterator[str]:
 
 
 def _walk(folder: Path, prefix: str, ancestors: tuple[Path, ...]) -> Iterator[str]:
+    if len(ancestors) > MAX_DEPTH:
+        raise InputError(f"{ancestors[0]} has folders over the limit of {MAX_DEPTH} levels deep. Flatten them.")
     try:
         # Unlike an entry, a path answers False for a link to itself.
         entries = sorted(
@@ -78,13 +84,14 @@ class PhotoIndex:
         self.names = names
         self.others = others
         self._prefix = fold(Path(os.path.normpath(folder.absolute())).as_posix())
-        self._by_stem: dict[str, list[str]] = defaultdict(list)
-        self._by_folder_and_stem: dict[str, list[str]] = defaultdict(list)
+        # Some exports call every photo image.jpg, so only the folders above tell them apart.
+        self._by_ending: dict[str, list[str]] = defaultdict(list)
+        self._by_path: dict[str, list[str]] = defaultdict(list)
         for name in names:
-            *_, parent, stem = f"{self._prefix}/{without_suffix(fold(name))}".split("/")
-            self._by_stem[stem].append(name)
-            # Some exports call every photo left.jpg, in one folder per patient.
-            self._by_folder_and_stem[f"{parent}/{stem}"].append(name)
+            whole, *shorter = _endings(without_suffix(fold(name)))
+            self._by_path[whole].append(name)
+            for ending in shorter:
+                self._by_ending[ending].append(name)
 
     @classmethod
     def of_folder(cls, folder: Path, *, without: Sequence[Path] = ()) -> "PhotoIndex":
@@ -130,8 +137,11 @@ class PhotoIndex:
 
     def _matches(self, typed: str, wanted: str) -> list[str]:
         ending = f"{self._prefix}{wanted[1:]}" if wanted.startswith("./") else "/" + wanted.lstrip("/")
-        parts = without_suffix(wanted.removeprefix("./")).split("/")
-        similar = (self._by_folder_and_stem if len(parts) > 1 else self._by_stem).get("/".join(parts[-2:]), [])
+        stem = without_suffix(wanted.removeprefix("./").lstrip("/"))
+        # A cell is longer than a photo's name if it includes the photo folder or those above it.
+        similar = [name for shorter in _endings(stem) for name in self._by_path.get(shorter, [])]
+        if not wanted.startswith("./"):
+            similar += self._by_ending.get(stem, [])
         paths = {name: f"{self._prefix}/{fold(name)}" for name in similar}
         found = [name for name, path in paths.items() if path.endswith(ending) or without_suffix(path).endswith(ending)]
         if len(found) > 1:
@@ -139,7 +149,33 @@ class PhotoIndex:
             return [name for name in found if exact in unicodedata.normalize("NFC", name)] or found
         return found
 
-    def resembling(self, cell: str) -> list[str]:
-        """Photos that differ from a cell only in folder, extension or leading zeros. For messages, never for use."""
-        stem = without_suffix(fold(cell).replace("\\", "/").rpartition("/")[2])
-        return [name for zeros in range(12) for name in self._by_stem.get("0" * zeros + stem, [])]
+
+def _endings(path: str) -> list[str]:
+    """``a/b/c``, ``b/c`` and ``c``."""
+    parts = path.split("/")[-MAX_DEPTH:]
+    return ["/".join(parts[start:]) for start in range(len(parts))]
+
+
+def resembling(cells: Iterable[str], names: Iterable[str]) -> dict[str, list[str]]:
+    """For each cell, the closest names that differ from it only by extras. For messages, never for use.
+
+    A name resembles a cell if one has all the words and numbers of the other, apart from folders and extension.
+    """
+    words = {name: _words(name) for name in names}
+    by_word = defaultdict(list)
+    for name in words:
+        for word in words[name]:
+            by_word[word].append(name)
+    closest = {}
+    for cell in cells:
+        typed = _words(cell)
+        candidates = {name for word in typed if len(by_word[word]) <= _RARE for name in by_word[word]}
+        nested = [name for name in sorted(candidates) if typed <= words[name] or words[name] <= typed]
+        shared = {name: sum(map(len, typed & words[name])) for name in nested}
+        closest[cell] = [name for name in nested if shared[name] == max(shared.values())]
+    return closest
+
+
+def _words(name: str) -> set[str]:
+    stem = without_suffix(fold(name).replace("\\", "/").rpartition("/")[2])
+    return {word.lstrip("0") or "0" for word in re.findall(r"\d+|[^\W\d_]+", stem)}

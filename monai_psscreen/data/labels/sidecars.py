@@ -4,7 +4,6 @@ import logging
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from monai_psscreen.data.labels.folders import PhotoIndex, is_photo, may_be_photo, walk, without_suffix
@@ -33,18 +32,23 @@ class Sidecars:
         self.names = [name for name, wanted in files.items() if wanted]
         self._others = [name for name, wanted in files.items() if not wanted]
         self._suffix = suffix
-        self._photos, self._files = self._by_stem(photos), self._by_stem(self.names)
+        self._photos: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        for photo in photos:
+            for ending in self._endings(photo):
+                self._photos[ending].append(photo)
+        # Each file is kept under the longest ending that it shares with any photo.
+        self._files: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        for name in self.names:
+            self._files[next(filter(self._photos.get, self._endings(name)), ())].append(name)
 
     def find(self, photo: str) -> Path | None:
         """Raises InputError where the match would be a guess."""
-        stem = self._upwards(photo)[0]
-        namesakes = self._photos[stem]
-        files = self._closest(photo, [file for file in self._files[stem] if photo in self._closest(file, namesakes)])
+        ending = next(filter(self._files.get, self._endings(photo)), None)
+        if ending is None:
+            return None
+        files, owners = self._files[ending], self._photos[ending]
         if len(files) > 1:
             raise InputError(f"{photo} matches {first_few(files)} in {self.folder}. Keep one")
-        if not files:
-            return None
-        owners = self._closest(files[0], namesakes)
         if len(owners) > 1:
             raise InputError(
                 f"{self.folder / files[0]} may belong to {first_few(owners)}. Put it in a subfolder like its photo's"
@@ -53,30 +57,18 @@ class Sidecars:
 
     def strays(self) -> list[str]:
         """The files whose stem no photo has."""
-        return [name for name in self.names if not self._photos[self._upwards(name)[0]]]
+        return self._files[()]
 
     def unsupported(self) -> list[str]:
         """The files in another format that have the stem of a photo which no other file has."""
-        stems = {name: fold(PurePosixPath(name).stem) for name in filter(may_be_photo, self._others)}
-        return [name for name, stem in stems.items() if self._photos[stem] and not self._files[stem]]
+        taken = {self._endings(name)[-1] for name in self.names}
+        stems = {name: (fold(PurePosixPath(name).stem),) for name in filter(may_be_photo, self._others)}
+        return [name for name, stem in stems.items() if stem in self._photos and stem not in taken]
 
-    def _upwards(self, name: str) -> list[str]:
-        """The stem, the folders above it, and an empty name for the top."""
-        return [*reversed(without_suffix(fold(name).removesuffix(self._suffix or "")).split("/")), ""]
-
-    def _by_stem(self, names: Iterable[str]) -> dict[str, list[str]]:
-        groups = defaultdict(list)
-        for name in names:
-            groups[self._upwards(name)[0]].append(name)
-        return groups
-
-    def _closest(self, name: str, others: list[str]) -> list[str]:
-        def shared(other: str) -> int:
-            pairs = zip(self._upwards(name), self._upwards(other), strict=False)
-            return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
-
-        most = max(map(shared, others), default=0)
-        return [other for other in others if shared(other) == most]
+    def _endings(self, name: str) -> list[tuple[str, ...]]:
+        """From the whole path, in which an empty name stands for the top, down to the stem alone."""
+        parts = ("", *without_suffix(fold(name).removesuffix(self._suffix or "")).split("/"))
+        return [parts[start:] for start in range(len(parts))]
 
 
 def read_yolo(path: Path, wanted: int | None) -> Region | None:

@@ -3,15 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
+
+import regex
 
 from monai_psscreen.data.labels.annotations import Annotations
 from monai_psscreen.data.labels.cells import read_split
 from monai_psscreen.data.labels.corrections import Corrections
 from monai_psscreen.data.labels.datasets_file import DatasetSpec
 from monai_psscreen.data.labels.dicom_ids import DicomIds, read_dicom_ids
-from monai_psscreen.data.labels.folders import PhotoIndex, may_be_photo
+from monai_psscreen.data.labels.folders import PhotoIndex, is_photo, may_be_photo, resembling, walk
 from monai_psscreen.data.labels.label_columns import LabelColumns
 from monai_psscreen.data.labels.patients import why_no_id
 from monai_psscreen.data.labels.records import Findings, Record
@@ -30,10 +32,15 @@ _CONVERT = "Convert photos in a format that is not supported to JPEG or PNG"
 
 @dataclass(frozen=True)
 class Source:
-    """A dataset, or one part of a public one. A layout may bring a table that it has read in its own way."""
+    """A dataset, or one part of a public one. A layout may bring a table that it has read in its own way.
+
+    Args:
+        without: the subfolders that a layout knows to hold none of the dataset's photos.
+    """
 
     spec: DatasetSpec
     table: Table | None = None
+    without: tuple[Path, ...] = ()
 
 
 class SourceReader:
@@ -44,11 +51,15 @@ class SourceReader:
         self.findings = findings
         self.folder = Path(spec.images or "")
         sidecar_folders = [part.folder for part in (spec.masks, spec.boxes) if part and part.folder]
-        self.index = PhotoIndex.of_folder(self.folder, without=sidecar_folders)
+        self.index = PhotoIndex.of_folder(self.folder, without=[*sidecar_folders, *source.without])
+        passed_over = sum(is_photo(folder / name) for folder in source.without for name in walk(folder))
+        if passed_over:
+            findings.left_out["outside the dataset's photo folders"] += passed_over
         self.annotations = Annotations(spec, self.index.names, findings)
         self.label_columns = LabelColumns(spec, tasks, findings, corrections)
         self.corrected = corrections.match(self.index)
         self.name_pattern = NamePattern(spec.from_name, "from_name") if spec.from_name else None
+        self.renamings = {NamePattern(pattern, "image_names"): name for pattern, name in spec.image_names.items()}
         self.fixed_split = read_split(spec.split or "")
         self.excluded_values: dict[str, set[str]] = defaultdict(set)
         by_column = [pair for entry in spec.exclude if isinstance(entry, dict) for pair in entry.items()]
@@ -78,6 +89,8 @@ class SourceReader:
                 sheet=spec.sheet,
                 encoding=spec.encoding,
             )
+        if self.renamings and self.table is None:
+            raise InputError("image_names: turns a table's cells into file names. Give a table:, or remove it.")
         first_rows = self.table.rows[:1] if self.table else [Row(0, {})]
         if any(column not in row.cells for row in first_rows for column in self.table_columns):
             raise InputError(
@@ -95,18 +108,33 @@ class SourceReader:
     def records(self) -> list[Record]:
         excluded = {name for found in self.excluded_names.values() for name in found}
         unlisted = set(self.index.names)
-        records = []
-        for row, eye, cell, where in self._entries():
-            found = self.index.find(cell, beside=self.table.path.parent) if self.table else [cell]
+        records, missing = [], []
+
+        # A name such as image.jpg may stand in every row, and match every photo.
+        @cache
+        def look_up(cell: str) -> tuple[list[str], bool]:
+            found = self.index.find(self._file_name(cell), beside=self.table.path.parent) if self.table else [cell]
             unlisted.difference_update(found)
+            return found, cell in self.excluded_names or not excluded.isdisjoint(found)
+
+        for row, eye, cell, where in self._entries():
+            found, is_excluded = look_up(cell)
             cells = dict(row.cells)
-            if excluded.intersection(found) or cell in self.excluded_names:
+            if is_excluded:
                 self.findings.left_out["excluded by name"] += 1
                 self.unused_excludes.discard(cell)
-            elif self._kept(cells) and self._is_one_photo(found, cell, where):
+            elif not self._kept(cells):
+                continue
+            elif not found:
+                missing.append((self._file_name(cell), where))
+            elif len(found) > 1:
+                message = "a name matches several files. Write its folder and extension, or ./ for the top folder"
+                self.findings.add("ambiguous_image", message, f"{where}: {cell!r} matches {first_few(found)}", cell)
+            else:
                 named = self._add_path_columns(cells, found[0], where)
                 if named and self._kept(cells):
                     records.append(self._record(found[0], cells, eye, where))
+        self._review_missing(missing, unlisted)
         if not self.spec.layout:
             for name in sorted(self.corrected & unlisted - excluded):
                 unlisted.remove(name)
@@ -120,6 +148,16 @@ class SourceReader:
         else:
             self._review_folder()
         return records
+
+    def _file_name(self, cell: str) -> str:
+        for pattern, name in self.renamings.items():
+            match = pattern.search(cell)
+            if match:
+                try:
+                    return match.expand(name)
+                except (IndexError, regex.error) as error:
+                    raise InputError(f"image_names: {name} cannot be filled in from its pattern ({error}).") from error
+        return cell
 
     def _without_row(self, name: str) -> list[Record]:
         """A photo that only the corrections name. It cannot do without a patient or a split that the table gives."""
@@ -155,26 +193,30 @@ class SourceReader:
                 return False
         return True
 
-    def _is_one_photo(self, found: list[str], cell: str, where: str) -> bool:
-        if len(found) > 1:
-            message = "a name matches several files. Write its folder and extension, or ./ for the top folder"
-            self.findings.add("ambiguous_image", message, f"{where}: {cell!r} matches {first_few(found)}", cell)
-        if found:
-            return len(found) == 1
+    def _review_missing(self, missing: list[tuple[str, str]], unlisted: set[str]) -> None:
+        """Report the rows that found no photo, given as their names and places. Photos without a row may be theirs."""
+        if not missing:
+            return
         skip = self.spec.missing_images == "skip"
-        unsupported = self.index.unsupported(cell)
-        if skip:
-            self.findings.left_out["unsupported format" if unsupported else "missing photo"] += 1
-        if unsupported:
-            message = f"files are there, but {'left out' if skip else 'not readable'}. {_CONVERT}"
-            self.findings.add("unreadable_image", message, f"{where}: {unsupported[0]}", cell, is_error=not skip)
-        elif not skip:
-            similar = self.index.resembling(cell)
-            remedy = "" if similar else ", or, if the photos are really gone, set missing_images: skip"
-            message = f"photos are missing from {self.folder}. Correct the names{remedy}"
-            hint = f" (is it {similar[0]}?)" if similar else ""
-            self.findings.add("missing_image", message, f"{where}: {cell!r}{hint}", cell)
-        return False
+        similar = resembling({cell for cell, _ in missing}, unlisted)
+        if any(similar.values()) or len(unlisted) == len(self.index.names):
+            message = (
+                f"the table's names differ from the files' in {self.folder}. Correct them; or, if they differ by a "
+                r"pattern, declare it, as in image_names: {'#(\d+)': 'RET\1OD'}, which reads #002 as RET002OD"
+            )
+        else:
+            message = f"photos are missing from {self.folder}. Correct the names"
+            message += ", or, if the photos are really gone, set missing_images: skip"
+        for cell, where in missing:
+            unsupported = self.index.unsupported(cell)
+            if skip:
+                self.findings.left_out["unsupported format" if unsupported else "missing photo"] += 1
+            if unsupported:
+                fault = f"files are there, but {'left out' if skip else 'not readable'}. {_CONVERT}"
+                self.findings.add("unreadable_image", fault, f"{where}: {unsupported[0]}", cell, is_error=not skip)
+            elif not skip:
+                hint = f" (is it {first_few(similar[cell], separator=' or ')}?)" if similar[cell] else ""
+                self.findings.add("missing_image", message, f"{where}: {cell!r}{hint}", cell)
 
     def _add_path_columns(self, cells: dict[str, str], name: str, where: str) -> bool:
         for column in self.file_columns:

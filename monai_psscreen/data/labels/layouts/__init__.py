@@ -1,6 +1,7 @@
 """Public datasets as they are downloaded. A layout turns a root folder into ordinary sources."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from monai_psscreen.data.labels.cells import read_split
@@ -58,7 +59,7 @@ def sources_of(spec: DatasetSpec, split_tables: Path | None) -> list[Source]:
         return [authors.with_their_split(source, layout, split_tables) for source in sources]
     only_training = {source.spec.split for source in sources} == {"train"} and not spec.subset and layout != "psscreen"
     if split or only_training:  # A download with only a training part gets the default split.
-        return [Source(source.spec.model_copy(update={"split": split}), source.table) for source in sources]
+        return [replace(source, spec=source.spec.model_copy(update={"split": split})) for source in sources]
     return sources
 
 

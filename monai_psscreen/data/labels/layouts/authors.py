@@ -123,10 +123,10 @@ def with_their_split(source: Source, name: str, folder: Path) -> Source:
     if table is None and spec.table:
         table = read_table(spec.table, [*spec.image, *(label.column[0] for label in spec.labels.values())])
     elif table is None:
-        names = PhotoIndex.of_folder(Path(spec.images or "")).names
+        names = PhotoIndex.of_folder(Path(spec.images or ""), without=source.without).names
         table = Table(tables[0], [Row(0, {"image": name}) for name in names])
     for _, cells in table.rows:
         cells["split"] = splits.get(without_suffix(fold(cells[spec.image[0]]).rpartition("/")[2]), "")
         if not cells["split"]:
             cells.setdefault(LEFT_OUT, "not in the authors' split tables")
-    return Source(spec.model_copy(update={"split": "split"}), table)
+    return Source(spec.model_copy(update={"split": "split"}), table, source.without)

@@ -1,7 +1,7 @@
 """Finding a dataset's files, wherever its packaging has put them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -15,6 +15,8 @@ from monai_psscreen.errors import InputError
 
 # Declaring the grades says that 1 is a grade, even in a sample that holds no higher one.
 GRADES = {str(grade): str(grade) for grade in range(5)}
+# Masks, and copies of the photos with outlines drawn on them, have the photos' own names.
+ANNOTATIONS = re.compile(r"annotation|illustration|mask(?!ed)", re.IGNORECASE)
 
 
 class Download:
@@ -26,20 +28,27 @@ class Download:
         self.split_tables = split_tables
 
     @cached_property
-    def _paths(self) -> list[PurePosixPath]:
-        files = [PurePosixPath(name) for name in walk(self.root)]
-        folders = {folder for parent in {file.parent for file in files} for folder in (parent, *parent.parents)}
-        return sorted({*files, *folders}, key=lambda path: (len(path.parts), path))
+    def _files(self) -> list[PurePosixPath]:
+        return [PurePosixPath(name) for name in walk(self.root)]
 
-    def find(self, *patterns: str, under: Path | None = None) -> Path | None:
-        """The shallowest file or folder with the first lower-case pattern that any name matches."""
+    @cached_property
+    def _folders(self) -> set[PurePosixPath]:
+        return {folder for parent in {file.parent for file in self._files} for folder in (parent, *parent.parents)}
+
+    @cached_property
+    def _paths(self) -> list[PurePosixPath]:
+        return sorted([*self._files, *self._folders], key=lambda path: (len(path.parts), path))
+
+    def find_all(self, *patterns: str) -> Iterator[Path]:
+        """The files and folders that each lower-case pattern matches, shallowest first. It may be ``parent/name``."""
         for pattern in patterns:
             for path in self._paths:
-                if fnmatchcase((path.name or self.root.name).lower(), pattern):
-                    found = self.root / path
-                    if under is None or under in found.parents:
-                        return found
-        return None
+                ending = (self.root.name, *path.parts)[-1 - pattern.count("/") :]
+                if fnmatchcase("/".join(ending).lower(), pattern):
+                    yield self.root / path
+
+    def find(self, *patterns: str, under: Path | None = None) -> Path | None:
+        return next((path for path in self.find_all(*patterns) if under is None or under in path.parents), None)
 
     def beside(self, table: Path, *patterns: str) -> Path:
         """The photo folder nearest to a table; or else the table's own folder, which is searched recursively."""
@@ -52,11 +61,32 @@ class Download:
         has_parts = any(re.search("train|valid|test", name) for name in folders)
         return table.parent / patterns[0] if has_parts else table.parent
 
-    def source(self, images: Path, labels: Mapping[str, Any], *, rows: Table | None = None, **keys: Any) -> Source:
-        """A source with the layout's keys. Labels that the user adds are kept, and so is their ``exclude:``."""
+    def source(
+        self,
+        images: Path,
+        labels: Mapping[str, Any],
+        *,
+        rows: Table | None = None,
+        only: Sequence[str] = (),
+        **keys: Any,
+    ) -> Source:
+        """A source with the layout's keys. Labels that the user adds are kept, and so is their ``exclude:``.
+
+        Args:
+            only: where no table names the photos, the lower-case names of the subfolders that hold them.
+        """
         layout_labels = {task: LabelSpec.model_validate(label) for task, label in labels.items()}
         update = {"images": images, "labels": layout_labels | self.spec.labels, "split": None, "table": None, **keys}
-        return Source(self.spec.model_copy(update=update), rows)
+        return Source(self.spec.model_copy(update=update), rows, self._other_folders(images, only))
+
+    def _other_folders(self, images: Path, only: Sequence[str]) -> tuple[Path, ...]:
+        """The outermost folders within ``images`` that hold none of the dataset's photos."""
+        others: set[Path] = set()
+        for folder in sorted(self.root / folder for folder in self._folders):
+            is_other = folder.name.lower() not in only if only else ANNOTATIONS.search(folder.name)
+            if is_other and images in folder.parents and others.isdisjoint(folder.parents):
+                others.add(folder)
+        return tuple(sorted(others))
 
     def part(self, table: Path | None, folders: Sequence[str], labels: Mapping[str, Any], **keys: Any) -> list[Source]:
         """The source of a table and the photo folder beside it; none if the table was not downloaded."""

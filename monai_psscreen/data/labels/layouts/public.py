@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from monai_psscreen.data.labels.layouts.download import GRADES, Download, headerless
+from monai_psscreen.data.labels.layouts.download import ANNOTATIONS, GRADES, Download, headerless
 from monai_psscreen.data.labels.sources import LEFT_OUT, Source
 from monai_psscreen.data.labels.tables import Table, read_table
 
@@ -13,10 +13,11 @@ _DR = "diabetic_retinopathy"
 
 def _by_folder(download: Download, task: str, values: Mapping[str, str], marker: str) -> list[Source]:
     """A training part whose class folders, one of which is ``marker``, are the labels."""
-    scope = download.find("training400", "training-image-400", "training400*") or download.root
-    folder = download.find(marker, under=scope)
+    found = download.find_all(f"training400*/{marker}", f"training-image-400/{marker}", marker)
+    # REFUGE's masks lie in class folders too.
+    images = next((path.parent for path in found if not ANNOTATIONS.search(path.parent.name)), None)
     labels = {task: {"column": "folder", "values": values}}
-    return [download.source(folder.parent, labels, split="train")] if folder else []
+    return [download.source(images, labels, only=list(map(str.lower, values)), split="train")] if images else []
 
 
 def ddr(download: Download) -> list[Source]:
@@ -63,7 +64,8 @@ def palm(download: Download) -> list[Source]:
     images = download.find("palm-training400")
     if images:  # In the older release a name's first letter is the label, and H is high but not pathologic myopia.
         by_prefix = {"pathologic_myopia": {"column": "kind", "values": {"P": "1", "N": "0", "H": "0"}}}
-        sources.append(download.source(images, by_prefix, from_name=re.compile(r"^(?P<kind>[PNH])\d"), split="train"))
+        name_pattern, only = re.compile(r"^(?P<kind>[PNH])\d"), ["palm-training400", "images"]
+        sources.append(download.source(images, by_prefix, only=only, from_name=name_pattern, split="train"))
     path, images = download.find("pm_label_and_fovea_location.xlsx"), download.find("palm-validation400")
     if path and images:
         sources.append(download.source(images, labels, table=path, image=["imgName"], split="valid"))
@@ -77,7 +79,7 @@ def kaggle_cataract(download: Download) -> list[Source]:
         for task in ("normal", "glaucoma", "cataract")
     }
     normal = download.find("1_normal")
-    return [download.source(normal.parent, labels)] if normal else []
+    return [download.source(normal.parent, labels, only=list(folders))] if normal else []
 
 
 def hrdc(download: Download) -> list[Source]:
@@ -95,7 +97,7 @@ def refuge(download: Download) -> list[Source]:
         ("valid", "refuge-validation400", "fovea_locations.xlsx", "ImgName", "Glaucoma Label"),
         ("test", "test400", "glaucoma_label_and_fovea_location.xlsx", "ImgName", "Label(Glaucoma=1)"),
     ):
-        path, images = download.find(file), download.find(folder)
+        path, images = download.find(file), download.find(folder, f"refuge-{folder}")
         if path and images:
             role = "train" if is_refuge2 else split
             sources.append(download.source(images, {"glaucoma": column}, table=path, image=[image], split=role))
@@ -110,12 +112,20 @@ def refuge(download: Download) -> list[Source]:
 
 def aptos(download: Download) -> list[Source]:
     labels = {_DR: {"column": "diagnosis", "values": GRADES}}
-    return download.part(download.find("train.csv"), ["train_images"], labels, image=["id_code"])
+    tables = {"train.csv": "train_images"}
+    if not download.find("train.csv") and download.find("train_1.csv"):
+        # A popular copy divides the labelled photos into three. The competition's own test.csv has no labels.
+        tables = {"train_1.csv": "train_images", "valid.csv": "val_images", "test.csv": "test_images"}
+    sources = []
+    for table, folder in tables.items():
+        sources += download.part(download.find(table), [folder], labels, image=["id_code"])
+    return sources
 
 
 def origa(download: Download) -> list[Source]:
     path = download.find("origalist.csv", "glaucoma.csv")
-    return download.part(path, ["images"], {"glaucoma": "Glaucoma"}, image=["Filename"])
+    # Kaggle's copies come with other datasets, whose folders may be called Images too.
+    return download.part(path, ["origa/images", "images"], {"glaucoma": "Glaucoma"}, image=["Filename"])
 
 
 def hpmi(download: Download) -> list[Source]:
