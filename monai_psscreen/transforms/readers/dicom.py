@@ -1,9 +1,10 @@
 """DICOM files. Where a file contradicts itself, its pixel data settles the matter or the file is refused."""
 
 import io
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image
@@ -14,6 +15,9 @@ from monai_psscreen.utils.inputs import open_file
 DICOM_SUFFIXES = (".dcm", ".dicom")
 _GREY = ("MONOCHROME1", "MONOCHROME2", "PALETTE COLOR")
 _COLOUR = ("RGB", "YBR_FULL", "YBR_FULL_422", "YBR_ICT", "YBR_RCT")
+# pydicom unpacks a deflated file whole, even to read its header, and a few megabytes can unpack to gigabytes.
+MAX_DEFLATED_HEADER = 32 * 2**20
+_PIXEL_GROUP = 0x7FE0
 
 
 def is_dicom(path: Path) -> bool:
@@ -26,7 +30,47 @@ def is_dicom(path: Path) -> bool:
 def read_header(path: Path) -> Any:
     import pydicom
 
-    return pydicom.dcmread(path, stop_before_pixels=True, force=True)
+    with open_file(path) as file:
+        if not _is_deflated(file):
+            file.seek(0)
+            return pydicom.dcmread(file, stop_before_pixels=True, force=True)
+        start = zlib.decompressobj(-zlib.MAX_WBITS).decompress(file.read(MAX_DEFLATED_HEADER), MAX_DEFLATED_HEADER)
+    return _read_groups(io.BytesIO(start), range(_PIXEL_GROUP))
+
+
+def _is_deflated(file: BinaryIO) -> bool:
+    """Reads the file's meta information, after which any deflated data begins."""
+    import pydicom
+
+    pydicom.filereader.read_preamble(file, force=True)
+    return _read_groups(file, [2]).get("TransferSyntaxUID") == pydicom.uid.DeflatedExplicitVRLittleEndian
+
+
+def _read_groups(file: BinaryIO, groups: Sequence[int]) -> Any:
+    from pydicom.filereader import read_dataset
+
+    return read_dataset(
+        file, is_implicit_VR=False, is_little_endian=True, stop_when=lambda tag, *_: tag.group not in groups
+    )
+
+
+def _check_unpacked_size(path: Path, header: Any) -> None:
+    """Unpack a deflated file piece by piece, keeping nothing, to see that it holds no more than its header says."""
+    sample_bytes = 1 if header.get("BitsAllocated") == 8 else 2
+    room = MAX_DEFLATED_HEADER + header.Rows * header.Columns * 3 * sample_bytes
+    with open_file(path) as file:
+        if not _is_deflated(file):
+            return
+        stream = zlib.decompressobj(-zlib.MAX_WBITS)
+        for piece in iter(lambda: file.read(2**15), b""):
+            room -= len(stream.decompress(piece))
+            if room < 0:
+                raise PhotoError(
+                    f"this deflated DICOM file unpacks to over the limit of {MAX_DEFLATED_HEADER >> 20} MB beside its "
+                    "pixels; export it again"
+                )
+            if stream.eof:
+                return
 
 
 def read_tags(path: Path, keywords: Sequence[str]) -> dict[str, str]:
@@ -54,6 +98,7 @@ def read_dicom(path: Path) -> Decoded:
         raise PhotoError("this DICOM file holds no image")
     _require_one_frame(int(header.get("NumberOfFrames") or 1))
     check_size(header.Rows, header.Columns)
+    _check_unpacked_size(path, header)
     dataset = pydicom.dcmread(path, force=True)
     if "PixelData" not in dataset:
         raise PhotoError("this DICOM file ends before its pixel data")
