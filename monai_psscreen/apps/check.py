@@ -10,8 +10,9 @@ import yaml
 from monai_psscreen.data import Collection, Problem, Record, read_datasets
 from monai_psscreen.data.labels.inspection import inspect_photos
 from monai_psscreen.errors import InputError
+from monai_psscreen.model_info import read_info
 from monai_psscreen.reports.contact_sheet import write_contact_sheet
-from monai_psscreen.tasks import Label
+from monai_psscreen.tasks import DEFAULT_TASKS, Label, Tasks
 from monai_psscreen.utils.files import write_text
 from monai_psscreen.utils.results import unused_path
 from monai_psscreen.utils.text import fold
@@ -28,7 +29,7 @@ _EXCLUDES_HEADING = """\
 def check(datasets: Path, *, output: Path, as_json: bool) -> int:
     """Return the exit status: 1 if there are errors."""
     try:
-        collection = read_datasets(datasets, strict=False)
+        collection = read_datasets(datasets, strict=False, tasks=_known_tasks(datasets))
     except InputError as error:
         if not as_json:
             raise
@@ -65,6 +66,15 @@ def check(datasets: Path, *, output: Path, as_json: bool) -> int:
     return int(any(problem.is_error for problem in problems))
 
 
+def _known_tasks(datasets: Path) -> Tasks:
+    """Within a trained bundle its model's tasks need no definition, as in evaluation and fine-tuning."""
+    for folder in (Path(), datasets.parent):
+        description = folder / "models" / "model.json"
+        if description.is_file() and description.with_suffix(".pt").is_file():
+            return Tasks([*DEFAULT_TASKS.values(), *read_info(description).tasks])
+    return DEFAULT_TASKS
+
+
 def _excludes(unwanted: list[Record], records: dict[str, list[Record]]) -> dict[str, list[str]]:
     """By dataset, names that match no other photo."""
     endings = {
@@ -84,6 +94,10 @@ def _count_labels(collection: Collection, dataset: str, records: list[Record]) -
     return {task: Counter(record.labels.get(task) for record in records) for task in collection.tasks if task in given}
 
 
+def _spelt(label: Label) -> str:
+    return "/".join(map(str, label))
+
+
 def _print_json(
     records: dict[str, list[Record]],
     counts: dict[str, LabelCounts],
@@ -94,10 +108,14 @@ def _print_json(
         values = Counter(str(label[0]) if label and len(label) == 1 else "unknown" for label in labels.elements())
         return dict(sorted(values.items()))
 
-    datasets = {
-        name: {"images": len(records[name]), "labels": {task: by_value(labels) for task, labels in by_task.items()}}
-        for name, by_task in counts.items()
-    }
+    def ranges(labels: Counter[Label | None]) -> dict[str, int]:
+        return {_spelt(label): labels[label] for label in sorted(filter(None, labels)) if len(label) > 1}
+
+    datasets = {}
+    for name, by_task in counts.items():
+        entry = {"images": len(records[name]), "labels": {task: by_value(labels) for task, labels in by_task.items()}}
+        coarse = {task: ranges(labels) for task, labels in by_task.items() if ranges(labels)}
+        datasets[name] = entry | {"ranges": coarse} if coarse else entry
     listed = [
         {"kind": problem.kind, "message": problem.message, "images": problem.images, "error": problem.is_error}
         for problem in problems
@@ -119,7 +137,10 @@ def _print_tables(collection: Collection, records: dict[str, list[Record]], coun
         for task, labels in by_task.items():
             known = sorted((label, count) for label, count in labels.items() if label)
             positive, negative = sum(count for label, count in known if 0 not in label), labels[(0,)]
-            grades = ", ".join(f"{'/'.join(map(str, label))}: {count}" for label, count in known)
-            line = f"  {task:<{width}} {positive:>9} {negative:>9} {labels.total() - positive - negative:>9}"
+            line = f"  {task:<{width}} {positive:>9} {negative:>9} {labels[None]:>9}"
+            either = labels.total() - positive - negative - labels[None]
+            if either:
+                line += f"   and {either} whose range of grades includes 0;"
+            grades = ", ".join(f"{_spelt(label)}: {count}" for label, count in known)
             print(f"{line}   grades {grades}" if collection.tasks[task].graded else line)
     print()
