@@ -109,7 +109,7 @@ def _to_onnx(network: Any, size: tuple[int, int]) -> Any:
 
 @torch.inference_mode()
 def _logits(network: nn.Module, photos: list[np.ndarray]) -> np.ndarray:
-    return torch.cat([PhotoInferer()(to_tensor(pixels)[None], network) for pixels in photos]).numpy()
+    return torch.cat([PhotoInferer(precision="float32")(to_tensor(pixels)[None], network) for pixels in photos]).numpy()
 
 
 def _movement(model: StoredModel, before: np.ndarray, after: np.ndarray) -> dict[str, float]:

@@ -9,6 +9,7 @@ import torch
 from monai.inferers import Inferer
 
 from monai_psscreen.errors import InputError
+from monai_psscreen.networks.precision import blocks_in_bfloat16, fastest_precision
 from monai_psscreen.utils.devices import without_tf32
 
 logger = logging.getLogger(__name__)
@@ -22,8 +23,9 @@ class PhotoInferer(Inferer):
     Without gradients, a batch that does not fit the GPU's memory is scored in halves, as are the batches after it.
 
     Args:
-        precision: ``float32``, ``bfloat16`` or ``float16``. ``auto`` is float32 on the CPU, and on CUDA bfloat16
-            where the GPU has it, or else float16.
+        precision: ``float32``, ``bfloat16`` or ``float16``. On CUDA, ``auto`` is bfloat16 where the GPU has it, or
+            else float16. On the CPU it is float32, but a transformer's blocks score in bfloat16 where the processor
+            has it.
     """
 
     def __init__(self, *, precision: str = "auto") -> None:
@@ -57,14 +59,19 @@ class PhotoInferer(Inferer):
 
     def _call(self, inputs: Any, network: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         device = _first(inputs).device
-        dtype = self.dtype(device)
         if isinstance(inputs, dict):
             inputs = {name: _channels_last(tensor) for name, tensor in inputs.items()}
         else:
             inputs = _channels_last(inputs)
             inputs = inputs.float().div_(255) if inputs.dtype == torch.uint8 else inputs.float()
-        with self.exactness(device) if dtype == torch.float32 else torch.autocast(device.type, dtype):
+        with self._in_precision(device):
             return network(inputs, *args, **kwargs)
+
+    def _in_precision(self, device: torch.device) -> AbstractContextManager[Any]:
+        if self.precision == "auto" and device.type == "cpu" and fastest_precision(device) == "bfloat16":
+            return blocks_in_bfloat16()
+        dtype = self.dtype(device)
+        return self.exactness(device) if dtype == torch.float32 else torch.autocast(device.type, dtype)
 
 
 def _channels_last(tensor: torch.Tensor) -> torch.Tensor:

@@ -1,10 +1,20 @@
 """Running frozen layers as fast as the device can."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch import nn
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+
+# A narrower block spends little of its time on matrix products, so it keeps float32's digits.
+_MIN_ROUNDED_WIDTH = 128
+_PLAIN_ATTENTION = {"attn_mask": None, "dropout_p": 0.0, "is_causal": False}
+
+_rounding: ContextVar[bool] = ContextVar("rounding", default=False)
 
 
 def fastest_precision(device: torch.device) -> str:
@@ -16,10 +26,47 @@ def fastest_precision(device: torch.device) -> str:
 
 
 def at_precision(module: nn.Module, device: torch.device, precision: str) -> AbstractContextManager[Any]:
-    """Set the module's attention to the faster kind for this precision, and return the context to call it in."""
-    if precision == "float32":
-        return nullcontext()
-    for layer in module.modules():
-        if device.type == "cpu" and hasattr(layer, "fused_attn"):  # The CPU's fused kernel gains nothing from bfloat16.
-            layer.fused_attn = False  # type: ignore[assignment]
-    return torch.autocast(device.type, getattr(torch, precision))
+    """The context in which to call frozen layers."""
+    return nullcontext() if precision == "float32" else torch.autocast(device.type, getattr(torch, precision))
+
+
+@contextmanager
+def blocks_in_bfloat16() -> Iterator[None]:
+    """Within this, a transformer's blocks multiply in bfloat16 on the CPU, unless gradients are on.
+
+    The blocks are nearly all of the work. What they add to, the views and the heads stay in float32.
+    """
+    token = _rounding.set(True)
+    try:
+        yield
+    finally:
+        _rounding.reset(token)
+
+
+def run_block(block: nn.Module, tokens: torch.Tensor) -> torch.Tensor:
+    """Call a transformer's block on tokens (batch, tokens, width), in the way that suits the precision in force."""
+    if torch.is_grad_enabled() or torch.compiler.is_compiling() or not _is_rounded(tokens):
+        return block(tokens)
+    with torch.autocast("cpu", torch.bfloat16), _UnfusedAttention():
+        return block(tokens)
+
+
+def _is_rounded(tokens: torch.Tensor) -> bool:
+    if tokens.device.type != "cpu":
+        return False
+    if torch.is_autocast_enabled("cpu"):
+        return torch.get_autocast_dtype("cpu") == torch.bfloat16
+    return _rounding.get() and tokens.shape[2] >= _MIN_ROUNDED_WIDTH
+
+
+class _UnfusedAttention(TorchFunctionMode):
+    """The CPU's fused attention gains nothing from bfloat16. Unlike timm's switch, this holds only in one thread."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is not F.scaled_dot_product_attention or not kwargs.items() <= _PLAIN_ATTENTION.items():
+            return func(*args, **kwargs)
+        query, key, value = args
+        # Softmax ignores what all keys share, and without it the scores are smaller and lose less to rounding.
+        key = key - key.mean(-2, keepdim=True)
+        return ((query * query.shape[-1] ** -0.5) @ key.mT).softmax(-1) @ value

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from torchvision.ops import Permute
 
 from monai_psscreen.networks.backbones.vmamba import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, VMambaTiny
+from monai_psscreen.networks.precision import run_block
 
 
 class Stages(NamedTuple):
@@ -113,7 +114,9 @@ class _TokenStage(nn.Module):
         self.block = block
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self.block(x.squeeze(-1).transpose(1, 2)).transpose(1, 2).unsqueeze(-1)
+        tokens = x.squeeze(-1).transpose(1, 2)
+        tokens = self.block(tokens) if torch.jit.is_scripting() else run_block(self.block, tokens)
+        return tokens.transpose(1, 2).unsqueeze(-1)
 
 
 class NoClassToken(nn.Module):
