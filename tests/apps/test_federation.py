@@ -1,4 +1,7 @@
-"""Clinics that share no photos: through MONAI's MonaiAlgo, through Clinic, and on NVIDIA FLARE's simulator."""
+"""Clinics that share no photos: through MONAI's MonaiAlgo, through Clinic, and on a provisioned NVIDIA FLARE system."""
+
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,10 +11,13 @@ from monai.fl.client import MonaiAlgo
 from monai.fl.utils.constants import ExtraItems, ModelType
 from monai.fl.utils.exchange_object import ExchangeObject
 
+import monai_psscreen
 from monai_psscreen import InputError
-from monai_psscreen.apps.federation import Clinic
+from monai_psscreen.apps.federation import Clinic, federated_job
+from monai_psscreen.apps.federation.traits import describe_start, disagreement
 from monai_psscreen.apps.init import copy_bundle
 from monai_psscreen.store import StoredModel
+from tests.flare_system import FlareSystem
 from tests.helpers import draw_discs, least_auc, run, same_weights, weights, write_datasets
 
 pytestmark = pytest.mark.filterwarnings("ignore:executing the bundle config", "ignore:parsing config")
@@ -106,14 +112,90 @@ def test_clinics_that_would_not_fit_each_other_are_refused(clinic_files):
         )
 
 
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"seed": 1}, "in starting weights"), ({"image_size": 48}, "image_size"), ({"normalize": True}, "normalize")],
+)
+def test_clinics_that_start_differently_are_not_averaged(change, message, clinic_files):
+    files = {"a": clinic_files("a"), "b": clinic_files("b", **change)}
+    clinics = [Clinic(bundle, name=site, **settings) for site, (bundle, settings) in files.items()]
+    with pytest.raises(InputError, match=message):
+        clinics[0].train(clinics[1].train({}))
+    with pytest.raises(ValueError, match=f"clinics 0 and 1 differ.*{message}"):
+        flare_round(clinics)
+
+
+def test_weights_that_differ_only_by_rounding_count_as_the_same():
+    random = np.random.default_rng(0)
+    start = [random.normal(size=shape) for shape in [(300, 400), (3,), (1,)]] + [np.zeros(8)]
+
+    def changed_by(share):
+        other = [each * (1 + share * random.normal(size=each.shape)) for each in start]
+        return disagreement(describe_start(start, {}), describe_start(other, {}))
+
+    assert changed_by(1e-5) is None and changed_by(0.02)
+
+
+def flare_round(clinics, privacy=None):
+    """What the server hands out after the first round, without a network between the job's two scripts."""
+    pytest.importorskip("nvflare", reason="needs the extra flare")
+    from nvflare.apis.fl_context import FLContext
+    from nvflare.app_common.utils.fl_model_utils import FLModelUtils
+    from nvflare.client import FLModel
+
+    from monai_psscreen.apps.federation.flare_client import answer
+    from monai_psscreen.apps.federation.flare_server import DifferenceAggregator
+
+    server = DifferenceAggregator()
+    for name, clinic in enumerate(clinics):
+        sent = FLModelUtils.to_shareable(answer(clinic, FLModel(params={}, current_round=0, total_rounds=2)))
+        result = FLModelUtils.from_shareable(privacy.process(sent, FLContext()) if privacy else sent)
+        result.meta["client_name"] = name
+        server.accept_model(result)
+    return server.aggregate_model()
+
+
+def test_a_privacy_filter_thins_out_the_update_and_not_the_weights(clinic_files):
+    filters = pytest.importorskip("nvflare.app_common.filters", reason="needs the extra flare")
+    bundle, settings = clinic_files("a")
+    clinic = Clinic(bundle, name="a", **settings)
+    result = flare_round([clinic], filters.SVTPrivacy())
+    start = np.concatenate([clinic.start[name].ravel() for name in result.params])
+    moved = np.concatenate([each.ravel() for each in result.params.values()])
+    assert 0.05 < np.mean(moved != 0) < 0.11 and np.corrcoef(start, start + moved)[0, 1] > 0.999
+    assert result.meta == {"photos": 36}
+
+
 def test_one_site_is_no_federation(spots, tmp_path):
     with pytest.raises(InputError, match="only a"):
         run("train", "federated", bundle_root=tmp_path, held_out_sites=["b"], **spots)
 
 
-@pytest.mark.slow
-def test_the_simulation_on_flare_learns_both_sites_tasks(spots, tmp_path):
+@pytest.fixture(scope="module")
+def flare(tmp_path_factory):
     pytest.importorskip("nvflare", reason="needs the extra flare")
+    with FlareSystem(tmp_path_factory.mktemp("flare"), clients=["site-1", "site-2"]) as system:
+        yield system
+
+
+@pytest.mark.slow
+def test_a_moved_job_learns_both_sites_tasks_through_a_privacy_filter(flare, spots, tmp_path, monkeypatch):
+    from nvflare import FilterType
+    from nvflare.app_common.filters import PercentilePrivacy
+
+    def run_elsewhere(job, *_, **__):
+        for site in flare.clients:
+            job.to(PercentilePrivacy(gamma=0.1), site, tasks=["train"], filter_type=FilterType.TASK_RESULT)
+        job.export_job(str(tmp_path / "exported"))
+        moved = shutil.move(tmp_path / "exported/psscreen", tmp_path / "moved")
+        files = [path for path in moved.rglob("*") if path.is_file()]
+        scripts = sorted(path.stem for path in files if path.suffix == ".py")
+        assert scripts == ["flare_client", "flare_client", "flare_server", "traits"]
+        assert not [path for path in files if str(Path(monai_psscreen.__file__).parent) in path.read_text()]
+        assert flare.run(moved) == "FINISHED:COMPLETED"
+
+    # The recipe's job goes to the provisioned system in place of FLARE's simulator.
+    monkeypatch.setattr("nvflare.FedJob.simulator_run", run_elsewhere)
     root = tmp_path / "my bundle"
     # Averaged batch norms fit the averaged weights only once the learning rate has fallen.
     run("train", "federated", bundle_root=root, **spots | {"epochs": 5, "steps_per_epoch": 10, "schedule": "cosine"})
@@ -122,5 +204,23 @@ def test_the_simulation_on_flare_learns_both_sites_tasks(spots, tmp_path):
         [site, "the other clinics"] for site in "ab"
     ]
     assert all(same_weights(weights(root), weights(each)) for each in clinics)
-    assert StoredModel(clinics[0]).info.origin.datasets["the other clinics"].photos == 36  # a mean over its senders
+    assert StoredModel(clinics[0]).info.origin.datasets["the other clinics"].photos == 36
     assert least_auc(root, spots["datasets"]) > 0.9
+    assert flare.listening_on() == {"127.0.0.1"}
+
+
+@pytest.mark.slow
+def test_the_name_of_a_photo_stays_at_its_clinic(flare, clinic_files, tmp_path):
+    """The photo is damaged, so the fault comes while training runs, where ignite logs it too."""
+    bundle, settings = clinic_files("a")
+    (entry,) = yaml.safe_load((bundle / "datasets.yaml").read_text())["datasets"]
+    photos = shutil.copytree(entry["images"], bundle / "photos")
+    (photos / "Smith_Anna.png").write_bytes((photos / "0.png").read_bytes()[:200])
+    (bundle / "labels.csv").write_text(Path(entry["table"]).read_text() + "\nSmith_Anna,1,0,train")
+    write_datasets(bundle / "datasets.yaml", entry | {"images": photos, "table": bundle / "labels.csv"})
+    federated_job({"site-1": settings | {"bundle": bundle}}, rounds=1).export_job(str(tmp_path))
+
+    assert flare.run(tmp_path / "psscreen") != "FINISHED:COMPLETED"
+    assert "Smith_Anna" in (bundle / "runs/federation.log").read_text()
+    assert flare.files_with("The clinic has stopped", of="localhost")
+    assert not flare.files_with("Smith_Anna")

@@ -1,6 +1,6 @@
 """Training one model across clinics that share no photos, on NVIDIA FLARE."""
 
-from monai_psscreen.apps.federation.clinic import Clinic
-from monai_psscreen.apps.federation.job import federated_job, simulate
+import lazy_loader
 
-__all__ = ["Clinic", "federated_job", "simulate"]
+# FLARE's server imports a module of this package, and should not need PyTorch for that.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import torch
 
-from monai_psscreen.apps.federation.clinic import store_as_trained
+from monai_psscreen.apps.federation.clinic import LOG, store_as_trained
 from monai_psscreen.errors import InputError
 from monai_psscreen.model_info import code_within
 from monai_psscreen.store import StoredModel
@@ -29,18 +29,29 @@ def federated_job(clinics: Mapping[str, Mapping[str, Any]], *, rounds: int) -> A
         rounds: of one epoch each, so the same as the setting ``epochs``.
     """
     try:
+        from nvflare.app_common.executors.client_api_executor import ClientAPIExecutor
         from nvflare.app_common.workflows.fedavg import FedAvg
+        from nvflare.client.config import ExchangeFormat
         from nvflare.job_config.api import FedJob
-        from nvflare.job_config.script_runner import FrameworkType, ScriptRunner
-    except ImportError as error:
-        raise InputError('This needs NVIDIA FLARE. In the project\'s folder, run: pip install ".[flare]"') from error
 
-    job = FedJob(name="psscreen", min_clients=len(clinics))
-    job.to_server(FedAvg(num_clients=len(clinics), num_rounds=rounds + 1, persistor_id=""))
-    script = str(Path(__file__).with_name("flare_client.py"))
+        from monai_psscreen.apps.federation.flare_server import DifferenceAggregator
+    except ImportError as error:
+        raise InputError('This needs FLARE 2.9. In the project\'s folder, run: pip install ".[flare]"') from error
+
+    job = FedJob(name="psscreen", min_clients=len(clinics), mandatory_clients=list(clinics))
+    aggregator = DifferenceAggregator()
+    job.to_server(FedAvg(num_clients=len(clinics), num_rounds=rounds + 1, persistor_id="", aggregator=aggregator))
+    script = Path(__file__).with_name("flare_client.py")
     for site, arguments in clinics.items():
-        word = quote(json.dumps(arguments, default=str))  # FLARE splits at spaces, and fills in braces
-        job.to(ScriptRunner(script, word, framework=FrameworkType.NUMPY), site)
+        # FLARE's ScriptRunner would name the script by its path on this machine, which no clinic has.
+        executor = ClientAPIExecutor(
+            execution_mode="in_process",
+            task_script_path=script.name,
+            task_script_args=quote(json.dumps(arguments, default=str)),  # FLARE splits at spaces, and fills in braces
+            params_exchange_format=ExchangeFormat.NUMPY,
+        )
+        job.to(executor, site)
+        job.add_file_to(str(script), site)
     return job
 
 
@@ -71,7 +82,10 @@ def simulate(trainer: Any, *, plan: RunRecord) -> None:
         shutil.copytree(workspace, folder / "flare")
     results = [StoredModel(bundle).weights_path for bundle in bundles.values()]
     if not all(path.is_file() for path in results):
-        raise InputError(f"The federation did not finish. Each site's log.txt in {folder / 'flare'} says why.")
+        raise InputError(
+            f"The federation did not finish. The reason is in a clinic's {LOG} under {folder / 'clinics'}, or in the "
+            f"server's log.txt under {folder / 'flare'}."
+        )
     store_as_trained(trainer, plan, torch.load(results[0], weights_only=True))
 
 
