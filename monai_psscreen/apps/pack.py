@@ -17,34 +17,52 @@ from monai.bundle import ConfigParser
 
 from monai_psscreen import __version__
 from monai_psscreen.apps.init import copy_bundle
+from monai_psscreen.apps.licence import APACHE, hub_fields, weights_licence, write_licence
 from monai_psscreen.apps.vendoring import oldest_versions, vendor_package
 from monai_psscreen.bundle_support.config import installed_configs, texts
-from monai_psscreen.errors import InputError
+from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.model_info import code_within
 from monai_psscreen.reports.model_card import write_model_card
 from monai_psscreen.store import ModelInfo, Origin, StoredModel
 from monai_psscreen.tasks import Tasks
 from monai_psscreen.utils.files import copy_file, write_json, write_text, writing
+from monai_psscreen.utils.local_paths import LOCAL, local_paths, without_paths
 from monai_psscreen.utils.results import sole_writer, unused_path
 from monai_psscreen.workflows.runs import WIRING
 from monai_psscreen.workflows.serving import served_channels, serving_config
 
 _LARGE_FILE_BYTES = 25 * 10**6
-_LOCAL = "(a local file)"
+_HUB_SCHEMA = "meta_schema_hf_20250321.json"
 
 
 def pack(
-    *, bundle: Path, output: Path, metrics: Path | None, authors: str | None, version: str, weights_url: str | None
+    *,
+    bundle: Path,
+    output: Path,
+    metrics: Path | None,
+    authors: str | None,
+    version: str,
+    weights_url: str | None,
+    licence: str | None = None,
+    hub_repo: str | None = None,
 ) -> None:
     model = StoredModel(bundle)
     info = _shared_info(model)
+    licence = weights_licence(info.origin, licence)
+    if licence != APACHE:
+        info = info.model_copy(update={"origin": info.origin.model_copy(update={"weights_licence": licence})})
     output = output.resolve()
     archive = output.with_name(f"{output.name}.zip")
     if output.exists() and (output.is_file() or any(output.iterdir())):
         raise InputError(f"{output} is not empty. Give --output a new folder; its name becomes the bundle's name.")
     if not re.fullmatch(r"\d+\.\d+\.\d+", version):
         raise InputError(f"--version: expected three numbers such as 0.1.0, got {version!r}.")
+    if hub_repo is not None and not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", hub_repo, re.ASCII):
+        raise InputError(f"--hub-repo: expected an owner and a name such as you/fundus_screening, got {hub_repo!r}.")
     evaluations = _evaluations(model, metrics)
+    hidden: list[str] = []
+    without_paths(_wiring(model), hidden)
+    _refuse_paths(json.dumps(info.network.arguments, ensure_ascii=False), "The network's arguments in model.json")
 
     with writing(output):
         output.parent.mkdir(parents=True, exist_ok=True)
@@ -58,6 +76,8 @@ def pack(
                 folder / "configs" / "metadata.json", info, name=output.name, authors=authors, version=version
             )
             write_model_card(folder / "docs", info, evaluations, name=output.name, authors=authors)
+            write_licence(folder, licence)
+            _write_hub_files(folder, licence, hub_repo)
             vendor_package(folder / "scripts", _copy_template)
             is_large = model.weights_path.stat().st_size > _LARGE_FILE_BYTES
             if is_large:
@@ -75,6 +95,11 @@ def pack(
             folder.replace(output)
 
     print(f"Packed {output} and {archive}. Read docs/README.md and docs/data_license.txt in it before you share it.")
+    print(f"It says that the weights are under {licence}.")
+    if hidden:
+        print(
+            f"configs/train.json has {LOCAL} in place of {first_few(hidden)}. Whoever trains with it must name theirs."
+        )
     if not evaluations:
         print("No evaluation of this model was found, so the model card has no test figures. Pass one with --metrics.")
     if is_large and not weights_url:
@@ -84,11 +109,11 @@ def pack(
 def write_packed_configs(folder: Path, model: StoredModel) -> None:
     """Write the installed bundle, with its configs fitted to this model."""
     _copy_template(folder, model.info.family)
-    _fit_configs(folder / "configs", _shared_info(model), _wiring(model))
+    _fit_configs(folder / "configs", _shared_info(model), without_paths(_wiring(model), []))
 
 
 def _shared_info(model: StoredModel) -> ModelInfo:
-    return model.info.model_copy(update={"origin": _without_paths(model.info.origin), "as_trained": None})
+    return model.info.model_copy(update={"origin": _shared_origin(model.info.origin), "as_trained": None})
 
 
 @contextmanager
@@ -113,15 +138,21 @@ def _copy_template(folder: Path, family: str) -> None:
     )
 
 
-def _without_paths(origin: Origin) -> Origin:
-    local = {key: _LOCAL for key in ("pretrained", "finetune") if isinstance(origin.settings.get(key), str)}
+def _shared_origin(origin: Origin) -> Origin:
+    """These settings may be relative paths, which look like any other name."""
+    local = {key: LOCAL for key in ("pretrained", "finetune") if isinstance(origin.settings.get(key), str)}
     if "text_encoder" in origin.settings and not origin.text_encoder_from_hub:
-        local["text_encoder"] = _LOCAL
-    built = json.loads(re.sub(r'"(/|~/|[A-Za-z]:\\\\)[^"]*"', f'"{_LOCAL}"', json.dumps(origin.built)))
-    earlier = origin.finetuned_from and _without_paths(origin.finetuned_from)
-    return origin.model_copy(
-        update={"run": None, "settings": origin.settings | local, "built": built, "finetuned_from": earlier}
-    )
+        local["text_encoder"] = LOCAL
+    earlier = origin.finetuned_from and _shared_origin(origin.finetuned_from)
+    shared = origin.model_copy(update={"run": None, "settings": origin.settings | local, "finetuned_from": earlier})
+    return Origin.model_validate(without_paths(shared.model_dump(mode="json"), []))
+
+
+def _refuse_paths(code: str, source: str) -> None:
+    """For what the model needs to load, where a path cannot simply be left out."""
+    paths = [path for line in code.splitlines() for path in local_paths(line)]
+    if paths:
+        raise InputError(f"{source} would put the local path {paths[0]} into the pack. Make it relative to the bundle.")
 
 
 def _evaluations(model: StoredModel, given: Path | None) -> list[dict[str, Any]]:
@@ -157,7 +188,7 @@ def _fit_configs(folder: Path, info: ModelInfo, wiring: dict[str, Any]) -> None:
     options = {key for key, value in wiring.items() if isinstance(value, str | int | float)}
     plain = options | (train["settings"].keys() & train.get().keys())
     train.update(wiring)
-    train.update({key: value for key, value in recipe.items() if key in plain and value != _LOCAL})
+    train.update({key: value for key, value in recipe.items() if key in plain and value != LOCAL})
     for start in ("network#network", "network#network#network"):
         if train.get(start) == "@network_def":  # The literal one would lack pretrained weights and text.
             train[start] = train["network_def"]
@@ -192,6 +223,7 @@ def _copy_scripts(model: StoredModel, folder: Path) -> None:
         if match:
             name = Path(*match[1].split(".")).with_suffix(".py")
             if (model.bundle_root / name).is_file():
+                _refuse_paths((model.bundle_root / name).read_text("utf-8", "replace"), str(model.bundle_root / name))
                 copy_file(model.bundle_root / name, folder / name)
 
 
@@ -211,4 +243,19 @@ def _fit_metadata(path: Path, info: ModelInfo, *, name: str, authors: str | None
     }
     if authors:
         content |= {"authors": authors, "copyright": f"Copyright (c) {authors}"}
+    for key in ("name", "authors"):
+        if content[key].startswith(("$", "@", "%")):  # MONAI reads this file as a config, where that would be code.
+            content[key] = f" {content[key]}"
     write_json(path, content)
+
+
+def _write_hub_files(folder: Path, licence: str, repo: str | None) -> None:
+    """The hub's card, and for a model that will be hosted there, the ``metadata.json`` of the zoo's ``hf_models/``."""
+    head = yaml.safe_dump(hub_fields(licence) | {"library_name": "monai", "tags": ["monai", "medical"]})
+    write_text(folder / "README.md", f"---\n{head}---\n\n" + (folder / "docs" / "README.md").read_text("utf-8"))
+    if repo:
+        content = json.loads((folder / "configs" / "metadata.json").read_bytes())
+        del content["network_data_format"]
+        content["schema"] = f"{content['schema'].rpartition('/')[0]}/{_HUB_SCHEMA}"
+        hosted = {"huggingface_model_id": repo, "huggingface_url": f"https://huggingface.co/{repo}", "license": licence}
+        write_json(folder / "metadata.json", content | hosted)

@@ -29,7 +29,7 @@ def upgrade(*, bundle: Path) -> None:
         with TemporaryDirectory() as scratch:
             write_packed_configs(Path(scratch), StoredModel(bundle))
             _refresh(bundle, Path(scratch, "configs"), family, packed=True)
-        print("This bundle is packed, and scripts/package keeps its older source. Pack it again before you share it.")
+        print("This bundle is packed, and scripts/ keeps its older package. Pack it again before you share it.")
     else:
         _refresh(bundle, bundle_template(family) / "configs", family)
     for path in sorted((bundle / "configs").rglob("*")):

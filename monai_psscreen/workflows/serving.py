@@ -27,7 +27,7 @@ _REFERABLE = "referable"
 class NetworkInputd(PreparePhotod):
     """From a path or an array to what a network takes: RGB in 0..1 (3, height, width).
 
-    An array is (height, width, 3) or (3, height, width); or (width, height, 1, 3), as Deploy gives a DICOM photo.
+    An array is (height, width, 3) or (3, height, width).
     """
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
@@ -42,8 +42,6 @@ def _channels_first(source: Any) -> Any:
     if not isinstance(source, torch.Tensor | np.ndarray):
         return source
     pixels = np.asarray(source.cpu() if isinstance(source, torch.Tensor) else source)
-    if pixels.ndim == 4 and pixels.shape[2] == 1:
-        return pixels[:, :, 0].T
     return np.moveaxis(pixels, -1, 0) if pixels.shape[-1] in (3, 4) else pixels
 
 

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import tomllib
 import zipfile
 from importlib import metadata
 
@@ -101,9 +100,9 @@ def test_deploy_gets_them_from_the_exported_file_and_an_array(packed, photos, tm
 
     def serve(path):
         photo = read_photo(path)
-        layouts = photo, photo.transpose(2, 0, 1), np.swapaxes(photo[None], 0, 2)
-        first, *others = (served(parser, network, MetaTensor(each.copy())) for each in layouts)
-        np.testing.assert_allclose(others, [first, first], atol=1e-4)
+        layouts = photo, photo.transpose(2, 0, 1)
+        first, second = (served(parser, network, MetaTensor(each.copy())) for each in layouts)
+        np.testing.assert_allclose(second, first, atol=1e-4)
         return first
 
     assert assert_as_screened(packed, photos, tmp_path / "results", serve) == {"0", "1"}
@@ -136,16 +135,13 @@ def test_the_versions_are_the_oldest_that_will_do(packed):
     for required in (Requirement(line) for line in metadata.requires("monai-psscreen") if ";" not in line):
         (bound,) = required.specifier
         assert Requirement(f"{required.name}=={asked[required.name]}").specifier.contains(bound.version)
-    project = tomllib.loads((packed / "scripts/package/pyproject.toml").read_text())["project"]
-    assert project["requires-python"] == ">=3.11" and "onnx" in project["optional-dependencies"]
 
 
 def test_files_are_laid_out_as_the_zoo_demands(packed):
-    for path in (path for path in packed.rglob("*.*") if path.is_file() and path.suffix != ".pt"):
+    for path in (path for path in packed.rglob("*.*") if path.is_file() and path.suffix not in (".pt", ".whl")):
         text = path.read_text("utf-8")
         assert not text or text == "".join(f"{line.rstrip()}\n" for line in text.rstrip().split("\n")), path
         assert path.suffix != ".json" or text == json.dumps(json.loads(text), indent=4) + "\n", path
-        assert path.suffix not in (".py", ".pyi") or "# flake8: noqa\n" in text, path
     assert {"val_interval", "output_dir", "dataset_dir", "device"} <= read_json(packed / "configs/train.json").keys()
 
 
