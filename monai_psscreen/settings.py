@@ -280,6 +280,8 @@ class ScoringSettings(CommonSettings):
     runtime: Runtime = setting("torch", "What runs the network. The ONNX runtimes need `psscreen export` first.")
     batch_size: PositiveInt | None = setting(None, "By default 64 on CUDA; on the CPU one per thread, and at least 4.")
     referral: Rule | None = setting(None, "Replaces the model's referral rule: `glaucoma,diabetic_retinopathy:2`.")
+    dicom_visit: Literal["study", "date"] = setting("study", "Use `date` if every file has a DICOM study of its own.")
+    one_eye: bool = setting(False, "Let a good photo of one eye be enough for `no referral`.")
     report: bool = setting(True, "Write `report.html`.")
 
 
@@ -293,7 +295,7 @@ class EvaluationSettings(ScoringSettings):
     allow_seen: bool = setting(False, "Score photos that the model was trained on, which is otherwise refused.")
     cache_dir: Location | None = setting(None, "Keep prepared photos and frozen features here for the next evaluation.")
     prevalence: float | None = setting(None, "Also give predictive values at this prevalence.", gt=0, lt=1)
-    mistakes: NonNegativeInt = setting(8, "Worst mistakes shown per task. With 0 the report has no photo or file name.")
+    mistakes: NonNegativeInt = setting(8, "Worst mistakes shown per task. With 0 the report can be shared.")
     resamples: int = setting(1000, "Bootstrap resamples for the confidence intervals.", ge=100)
     seed: Seed = setting(0, "Seeds the bootstrap.")
 
@@ -309,8 +311,6 @@ class InferenceSettings(ScoringSettings):
     patient_from_name: re.Pattern[str] | None = setting(None, "A regular expression whose group is the patient's id.")
     patient_table: Location | None = setting(None, "A table that gives each photo's patient.")
     patient_from_dicom: bool = setting(True, "Without either of those, take patient ids from DICOM files.")
-    dicom_visit: Literal["study", "date"] = setting("study", "Use `date` if every file has a DICOM study of its own.")
-    one_eye: bool = setting(False, "Let a good photo of one eye be enough for `no referral`.")
     patient_column: str = setting("patient", "The patient table's column of ids.")
     visit_column: str | None = setting("visit", "Its column of visits. The default may be absent; `null` ignores it.")
     date_column: str | None = setting("date", "Its column of dates, likewise.")

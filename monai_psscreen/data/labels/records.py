@@ -35,6 +35,8 @@ class Record:
         labels: the possible classes of each task that the dataset gives for it; implied labels are not added.
         split: train, valid or test.
         eye: the table's column for it, or the DICOM file's laterality; empty if neither says which eye it is.
+        details: its ``visit``, ``date`` and ``eye`` as its row or name gives them, where they are given.
+        weight: how many photos of the population it stands for, if the dataset is a weighted sample.
         fingerprint: SHA-256 of the file.
         box: the part of the photo to use, or ``DISC`` for the optic disc, wherever it is found.
     """
@@ -47,6 +49,8 @@ class Record:
     eye: str = ""
     split: str = ""
     subgroups: dict[str, str] = field(default_factory=dict)
+    details: dict[str, str] = field(default_factory=dict)
+    weight: float = 1.0
     fingerprint: str = ""
     mask: MaskFile | None = None
     box: BoxChoice | None = None
