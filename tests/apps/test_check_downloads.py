@@ -4,10 +4,11 @@ import json
 import shutil
 
 import pytest
+from PIL import Image
 
 from monai_psscreen.cli import main
 from monai_psscreen.utils.files import bundle_template
-from tests.helpers import put_photos, write_datasets
+from tests.helpers import fundus, put_photos, write_datasets
 
 
 @pytest.fixture
@@ -61,3 +62,23 @@ def test_a_bundles_own_tasks_need_no_definition(check, tmp_path, monkeypatch):
     shutil.copy(bundle_template("starter") / "model.json", tmp_path / "bundle/models")
     monkeypatch.chdir(tmp_path / "bundle")
     assert json.loads(check(datasets, "--json")[1])["datasets"]["a"]["labels"] == {"macular_oedema": {"0": 2, "1": 1}}
+
+
+def doubted(output):
+    problems = json.loads(output)["problems"]
+    return {name for problem in problems if problem["kind"] == "doubtful_image" for name in problem["images"]}
+
+
+def test_vessel_masks_are_named_and_their_photos_are_not(check, shared):
+    folder = shared / "data/faults/check-passes-masks"
+    masks = {f"Ground truth/{path.name}" for path in (folder / "data/Original").iterdir()}
+    assert doubted(check(folder / "datasets.yaml", "--json")[1]) == masks
+
+
+def test_a_grey_picture_among_the_photos_is_named(check, tmp_path):
+    (tmp_path / "1").mkdir()
+    Image.fromarray(fundus(0)).save(tmp_path / "1/colour.png")
+    Image.fromarray(fundus(1)).convert("L").save(tmp_path / "1/grey.png")
+    datasets = write_datasets(tmp_path / "d.yaml", {"name": "a", "images": "1", "labels": {"amd": "folder"}})
+    output = check(datasets, "--json")[1]
+    assert doubted(output) == {"grey.png"} and "not a colour fundus photo" in output

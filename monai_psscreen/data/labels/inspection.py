@@ -17,6 +17,7 @@ from monai_psscreen.data.labels.sides import side_of_name
 from monai_psscreen.data.labels.splits import linked_groups
 from monai_psscreen.errors import first_few
 from monai_psscreen.transforms.preparation import Region, prepare_photo
+from monai_psscreen.transforms.quality import doubt
 from monai_psscreen.transforms.readers.reading import PhotoError, noted_doubts, read_reduced
 from monai_psscreen.utils.threads import map_in_threads
 
@@ -73,7 +74,14 @@ def _inspect(record: Record) -> _Summary | str:
     height, width = pixels.shape[:2]
     middle = pixels[height // 4 : height - height // 4 : 4, width // 4 : width - width // 4 : 4]
     is_dark = bool(np.percentile(middle.max(2), 90) < _DARK)
-    return _Summary(signature_of(pixels), look_of(pixels, size), is_dark, "".join(doubts))
+    return _Summary(signature_of(pixels), look_of(pixels, size), is_dark, "".join(doubts) or _why_unfit(pixels))
+
+
+def _why_unfit(pixels: np.ndarray) -> str:
+    """What screening would hold against a mask, an angiogram or a failed photo."""
+    # At this size the costly measures of fine detail are left out. The eye's own size is lost, so it is not judged.
+    reason = doubt(prepare_photo(pixels, size=96)).partition(":")[0]
+    return "" if reason in ("", "too small") else f"one that screening would not accept ({reason})"
 
 
 def _box_problem(record: Record) -> Problem | None:
