@@ -38,6 +38,7 @@ class Record:
         details: its ``visit``, ``date`` and ``eye`` as its row or name gives them, where they are given.
         weight: how many photos of the population it stands for, if the dataset is a weighted sample.
         fingerprint: SHA-256 of the file.
+        sketches: hashes of what it shows, which its resized, mirrored and turned copies nearly share.
         box: the part of the photo to use, or ``DISC`` for the optic disc, wherever it is found.
     """
 
@@ -52,6 +53,7 @@ class Record:
     details: dict[str, str] = field(default_factory=dict)
     weight: float = 1.0
     fingerprint: str = ""
+    sketches: tuple[bytes, ...] = ()
     mask: MaskFile | None = None
     box: BoxChoice | None = None
 
