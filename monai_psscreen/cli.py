@@ -125,6 +125,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--authors", help="for the model card and metadata")
     add("--version", default="0.1.0", help="the bundle's version (default: 0.1.0)")
     add("--weights-url", metavar="URL", help="where weights over 25 MB will be hosted")
+    add("--licence", metavar="NAME", help="of the weights, such as 'CC BY-NC 4.0', unless they inherit one")
+    add("--hub-repo", metavar="OWNER/NAME", help="where on the Hugging Face hub it will be, for the zoo's hf_models")
     return parser
 
 

@@ -10,6 +10,7 @@ import torch
 from huggingface_hub import hf_hub_download
 
 from monai_psscreen.apps.starter import BACKBONE, DESCRIPTION, HUB_FILE, TRAINED
+from monai_psscreen.networks.hub import pinned_revision
 from monai_psscreen.store import StoredModel
 from monai_psscreen.utils.files import bundle_template, sha256, write_json
 
@@ -19,7 +20,8 @@ def ship(bundle: Path, licence: str, output: Path) -> None:
     origin, name = model.info.origin, model.info.network.arguments["backbone"]
     if (origin.settings["frozen_stages"], origin.settings["pretrained"]) != ("all", True):
         raise SystemExit(f"{bundle} has not kept the hub's backbone frozen, so its head alone would not do.")
-    write_json(output / BACKBONE, {"name": name, "sha256": sha256(Path(hf_hub_download(name, HUB_FILE)))})
+    backbone = Path(hf_hub_download(name, HUB_FILE, revision=pinned_revision(name)))
+    write_json(output / BACKBONE, {"name": name, "sha256": sha256(backbone)})
     weights = model.load_network().state_dict()
     torch.save({key: value for key, value in weights.items() if not key.startswith("backbone.")}, output / TRAINED)
     origin = origin.model_copy(update={"run": None, "weights_licence": licence})

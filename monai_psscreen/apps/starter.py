@@ -8,6 +8,7 @@ import torch
 
 from monai_psscreen.errors import InputError
 from monai_psscreen.model_info import ModelInfo, TrainedPolicy, read_info
+from monai_psscreen.networks.hub import pinned_revision
 from monai_psscreen.store import StoredModel
 from monai_psscreen.utils.files import bundle_template, sha256
 
@@ -18,10 +19,11 @@ HUB_FILE = "model.safetensors"
 def backbone_file(given: Path | None) -> Path:
     """The backbone's weights, from the hub or from a file, checked against those that the starter was trained on."""
     wanted = json.loads((bundle_template("starter") / BACKBONE).read_bytes())
-    address = f"https://huggingface.co/{wanted['name']}/resolve/main/{HUB_FILE}"
+    revision = pinned_revision(wanted["name"])
+    address = f"https://huggingface.co/{wanted['name']}/resolve/{revision}/{HUB_FILE}"
     remedy = f"Download {address} on any machine, copy it to this one, and add: --pretrained PATH/TO/{HUB_FILE}"
     try:
-        path = given or Path(huggingface_hub.hf_hub_download(wanted["name"], HUB_FILE))
+        path = given or Path(huggingface_hub.hf_hub_download(wanted["name"], HUB_FILE, revision=revision))
         path = path / HUB_FILE if path.is_dir() else path
         found = sha256(path)
     except Exception as error:  # The hub's client raises many unrelated types.

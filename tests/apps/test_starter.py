@@ -1,6 +1,7 @@
 """The trained model that ships with the package."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -53,7 +54,9 @@ def test_without_a_network_it_says_what_to_fetch_and_takes_only_that_file(starte
 
     refused = offline()
     assert refused.returncode == 1 and not (tmp_path / "new").exists()
-    assert "dinov2-small/resolve/main/model.safetensors" in refused.stderr and "--pretrained" in refused.stderr
+    assert (
+        re.search(r"dinov2-small/resolve/\w{40}/model.safetensors", refused.stderr) and "--pretrained" in refused.stderr
+    )
 
     (tmp_path / "other.safetensors").write_bytes(b"other weights")
     assert main(["init", str(tmp_path / "new"), "--model", "starter", f"--pretrained={tmp_path}/other.safetensors"])
@@ -106,4 +109,4 @@ def test_it_calibrates_fine_tunes_exports_and_packs(starter, graded, tmp_path):
     np.testing.assert_allclose(*(table.filter(like="_probability") for table in tables), atol=2e-3)
 
     assert main(["pack", "--bundle", str(root), "--output", str(tmp_path / "packed")]) == 0
-    assert "CC BY-SA 4.0. `LICENSE` covers only the code" in (tmp_path / "packed/docs/README.md").read_text()
+    assert "license: cc-by-sa-4.0" in (tmp_path / "packed/README.md").read_text()
