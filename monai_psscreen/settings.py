@@ -143,7 +143,11 @@ def _in_bundle(name: str, description: str, *, within: str = "bundle_root") -> A
 class CommonSettings(Validated):
     bundle_root: Location = setting(".", "The folder of `models/` and `runs/`.", validate_default=True)
     device: Device = setting("auto", "`cpu`, `cuda` or `cuda:N`. `auto` takes a GPU if PyTorch can use one.")
-    precision: Precision = setting("auto", "`auto` is float32 on the CPU; on CUDA bfloat16, or else float16.")
+    precision: Precision = setting(
+        "auto",
+        "On CUDA `auto` is bfloat16, or else float16. On the CPU it is float32, but a transformer's blocks score in "
+        "bfloat16 where the processor has it.",
+    )
     workers: NonNegativeInt | None = setting(None, "Loader processes: by default none on the CPU, up to 12 on CUDA.")
 
 

@@ -105,7 +105,8 @@ def test_it_calibrates_fine_tunes_exports_and_packs(starter, graded, tmp_path):
 
     assert main(["export", "--bundle", str(root)]) == 0
     photo = graded[2][0]
-    tables = [Screener.from_bundle(root, runtime=runtime).predict(photo) for runtime in ("torch", "onnx")]
+    screeners = [Screener.from_bundle(root, precision="float32", runtime=runtime) for runtime in ("torch", "onnx")]
+    tables = [screener.predict(photo) for screener in screeners]
     np.testing.assert_allclose(*(table.filter(like="_probability") for table in tables), atol=2e-3)
 
     assert main(["pack", "--bundle", str(root), "--output", str(tmp_path / "packed")]) == 0

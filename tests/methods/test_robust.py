@@ -146,7 +146,8 @@ def test_it_screens_exports_and_packs_offline(hub, settings, sites, tmp_path, mo
     assert main(["export", "--bundle", str(packed), "--photos", str(photos)]) == 0
     tables = []
     for runtime in ("torch", "onnx", "onnx-int8"):
-        rows = screen(packed, photos, tmp_path / runtime, runtime=runtime, report=runtime != "onnx-int8", heatmaps=1)
+        options = {"runtime": runtime, "precision": "float32", "report": runtime != "onnx-int8", "heatmaps": 1}
+        rows = screen(packed, photos, tmp_path / runtime, **options)
         tables.append([probabilities(row) for row in rows.values()])
     np.testing.assert_allclose(tables[1], tables[0], atol=1e-4)
     np.testing.assert_allclose(tables[2], tables[0], atol=0.05)
