@@ -119,6 +119,18 @@ class Screener:
         classes = self._score_one(photo, box)[0].mask
         return {name: np.isin(classes, members) for name, members in regions(self._model.structures).items()}
 
+    @property
+    def model(self) -> StoredModel:
+        return self._model
+
+    def score(self, named: Iterable[tuple[str, PhotoSource]], boxes: Boxes | None = None) -> list[PhotoResult]:
+        """Each named photo's raw scores, for a caller that decides later, as the service does."""
+        examined = map_in_threads(lambda entry: examine(*entry, self._model, boxes), named)
+        results = []
+        while batch := list(islice(examined, default_batch_size(self._device))):
+            results += [replace(result, attention=None, mask=None) for result in self._score(batch)]
+        return results
+
     def _screen(self, photos: Photos, boxes: BoxSource | None, options: dict[str, Any]) -> Predictions:
         for name in options.keys() - _OPTIONS:
             raise InputError(f"There is no option {name}.{did_you_mean(name, _OPTIONS)}")
@@ -135,10 +147,7 @@ class Screener:
             if strays:
                 raise InputError(f"boxes: no photo is called {first_few(strays)}. The photos are {first_few(names)}.")
         warn_of_misuse(self._model, found)
-        examined = map_in_threads(lambda entry: examine(*entry, self._model, found), named)
-        results = []
-        while batch := list(islice(examined, default_batch_size(self._device))):
-            results += [replace(result, attention=None, mask=None) for result in self._score(batch)]
+        results = self.score(named, found)
         roster = find_roster(settings, [result.name for result in results])
         match_copies_across_formats(results, roster, folder)
         predictions = Predictions(results, self._model, decisions, roster=roster, one_eye=settings.one_eye)
