@@ -104,6 +104,40 @@ def _parser() -> argparse.ArgumentParser:
     add("--count", type=int, default=100, help="rows of each list (default: 100)")
     add("--output", type=_path, default=Path("worklist.csv"), metavar="FILE", help="default: worklist.csv")
 
+    # The service's defaults are in service/options.py.
+    add = command("serve", "screen a clinic's photos as they arrive, and send results back", bundle=True).add_argument
+    state: dict[str, Any] = {"type": _path, "required": True, "metavar": "DIR"}
+    add("--state", **state, help="for the record, the photos, the results and the pages")
+    add("--inbox", type=_path, metavar="DIR", help="a folder to watch")
+    add("--allow", action="extend", nargs="+", metavar="TITLE", help="receive DICOM from these AE titles")
+    add("--port", type=int, help="default: 11112")
+    add("--listen", metavar="ADDRESS", help="default: 127.0.0.1, which only this computer reaches")
+    add("--title", help="the service's own AE title (default: PSSCREEN)")
+    add("--send-to", metavar="TITLE@HOST:PORT", help="the PACS")
+    add("--tls-certificate", type=_path, metavar="PEM", help="receive and send with TLS")
+    add("--tls-key", type=_path, metavar="PEM", help="its key, unless the certificate's file holds it")
+    add("--tls-ca", type=_path, metavar="PEM", help="what must have signed the senders' and the PACS's certificates")
+    add("--quiet-seconds", type=float, metavar="N", help="decide a visit this long after its last photo (default: 60)")
+    add("--patient-from-name", metavar="REGEX", help="for the inbox's files, as in psscreen screen")
+    add("--dicom-visit", choices=("study", "date"), help="date, if every file has a study of its own (default: study)")
+    add("--one-eye", action="store_true", help="let a good photo of one eye be enough for no referral")
+    add("--device", help="auto, cpu or cuda:N")
+    add("--runtime", help="torch, onnx or onnx-int8")
+
+    add = command("audit", "export the service's referrals and some cleared visits for grading").add_argument
+    add("--state", **state, help="that of psscreen serve")
+    add("--output", type=_path, required=True, metavar="DIR", help="a new folder for the photos, sheet and tasks")
+    add("--share", type=float, metavar="FRACTION", help="of the cleared visits (default: 0.1)")
+    add("--month", metavar="YYYY-MM", help="default: all visits that no audit has drawn from")
+    add("--again", type=int, metavar="N", help="write audit N once more, and draw nothing")
+    add("--show-answers", action="store_true", help="include the model's answers, which sway graders")
+
+    add = command("verdicts", "import the graders' answers, and make a dataset of them").add_argument
+    add("file", type=_path, metavar="FILE", help="an audit's filled-in sheet, or Label Studio's JSON export")
+    add("--state", **state, help="that of psscreen serve")
+    add("--grader", default="", metavar="NAME", help="for the rows that name none")
+    add("--date", default="", metavar="YYYY-MM-DD", help="for the rows that give none")
+
     add = command("compare", "give the paired difference between two evaluations").add_argument
     add("first", type=_path, help="an evaluation's output folder")
     add("second", type=_path, help="another, of the same photos; differences are second minus first")

@@ -1,7 +1,7 @@
 """The screening report: visits by decision and urgency, each with its photos, findings and heatmaps."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,6 +22,9 @@ _NO_PATIENT = "no patient"
 _UNASSIGNED = "it has no patient id, but may be this patient's"
 _GROUPS = {REFER: "Refer", RETAKE: "Retake", NO_REFERRAL: "No referral", _NO_PATIENT: "Photos without a patient"}
 
+# Gives the named photos' pictures as ``Pictures.draw`` does, for a caller that has drawn them before.
+Drawn = Callable[[Sequence[str]], Iterator[dict[str, Any]]]
+
 
 class Case(NamedTuple):
     """One entry of the list: a ``visit`` or, without that, a photo that has no patient."""
@@ -34,7 +37,9 @@ class Case(NamedTuple):
     visit: Visit | None = None
 
 
-def write_screening_page(path: Path, job: ScreeningJob, predictions: Predictions, file_notes: Sequence[str]) -> None:
+def write_screening_page(
+    path: Path, job: ScreeningJob, predictions: Predictions, file_notes: Sequence[str], *, drawn: Drawn | None = None
+) -> None:
     """``file_notes`` name files, so they stay off the pages of single patients."""
     worklist = _Worklist(job, predictions)
     scored = [result for result in predictions.results if result.status == OK]
@@ -60,7 +65,7 @@ def write_screening_page(path: Path, job: ScreeningJob, predictions: Predictions
         unscored=[result for result in predictions.results if result.status != OK],
         max_large=MAX_LARGE,
         unsure_below=UNSURE_BELOW,
-        cases=worklist.entries(),
+        cases=worklist.entries(drawn),
     )
 
 
@@ -91,11 +96,15 @@ class _Worklist:
         self._margins = np.max(list(predictions.margins.values()), axis=0)
         self.cases = sorted(self._find_cases(), key=self._urgency)
 
-    def entries(self) -> Iterator[dict[str, Any]]:
+    def entries(self, drawn: Drawn | None) -> Iterator[dict[str, Any]]:
         rows = [row for case in self.cases for row in self._scored(case)]
         count = self._job.settings.heatmaps
         marked_first = sorted(rows, key=lambda row: not self._marks(row))[: None if count == "all" else count]
-        pictures = Pictures(self._job, self._predictions).draw(rows, {row: self._to_map(row) for row in marked_first})
+        if drawn:
+            pictures = drawn([self._predictions.results[row].name for row in rows])
+        else:
+            explained = {row: self._to_map(row) for row in marked_first}
+            pictures = Pictures(self._job, self._predictions).draw(rows, explained)
         visits_by_id = Counter(visit.patient for visit in self._predictions.visits or ())
         for case in self.cases:
             entry = {
