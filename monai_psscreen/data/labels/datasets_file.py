@@ -38,6 +38,7 @@ _RESERVED_NAMES = (
     CUP_TO_DISC,
 )
 _MAX_INCLUDE_DEPTH = 30
+_LEAST_WEIGHT = 1e-9
 _NO_DATASETS = "lists no datasets. It must hold a datasets: list with one entry per photo folder"
 
 
@@ -293,11 +294,13 @@ class DatasetsFile(StudyFacts):
         return faults
 
 
-def read_weight(cell: str) -> float | None:
-    """None unless it is a positive number. ``1,000`` may be one or a thousand, so it is neither."""
-    if not re.fullmatch(r"\d{1,9}([.,]\d+)?", cell) or re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
-        return None
-    return float(cell.replace(",", ".")) or None
+def read_weight(cell: str) -> float:
+    """A sampling weight, with a decimal point or comma. ``1,000`` may be one or a thousand, so it is refused."""
+    is_number = re.fullmatch(r"\d{1,9}([.,]\d+)?", cell) and not re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell)
+    weight = float(cell.replace(",", ".")) if is_number else 0
+    if weight < _LEAST_WEIGHT:
+        raise ValueError("expected how many photos the row stands for, such as 20 or 12.5, without grouped digits")
+    return weight
 
 
 def read_datasets_file(path: Path, *, base: Tasks = DEFAULT_TASKS) -> tuple[DatasetsFile, Tasks]:

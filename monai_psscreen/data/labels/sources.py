@@ -11,7 +11,7 @@ import regex
 from monai_psscreen.data.labels.annotations import Annotations
 from monai_psscreen.data.labels.cells import read_split
 from monai_psscreen.data.labels.corrections import Corrections
-from monai_psscreen.data.labels.datasets_file import DatasetSpec
+from monai_psscreen.data.labels.datasets_file import DatasetSpec, read_weight
 from monai_psscreen.data.labels.dicom_ids import DicomIds, read_dicom_ids
 from monai_psscreen.data.labels.folders import PhotoIndex, is_photo, may_be_photo, resembling, walk
 from monai_psscreen.data.labels.label_columns import LabelColumns
@@ -24,7 +24,7 @@ from monai_psscreen.utils.inputs import NamePattern
 from monai_psscreen.utils.text import fold, fold_identifier, fold_value
 
 # Columns that a photo's file supplies, unless the table has one of that name.
-FOLDER, DICOM, LATERALITY = _FILE_COLUMNS = "folder", "dicom", "laterality"
+FOLDER, DICOM, LATERALITY, SEX, AGE = _FILE_COLUMNS = "folder", "dicom", "laterality", "sex", "age"
 # A layout leaves a row out by putting the reason in this column.
 LEFT_OUT = "(left out)"
 _CONVERT = "Convert photos in a format that is not supported to JPEG or PNG"
@@ -73,7 +73,8 @@ class SourceReader:
 
         used = [column for label in spec.labels.values() for column in label.column] + spec.subgroups
         used += self.excluded_values
-        used += [column for column in (spec.patient, None if self.fixed_split else spec.split) if column]
+        used += [column for column in (spec.patient, spec.weight, None if self.fixed_split else spec.split) if column]
+        used += [column for detail, column in spec.detail_columns.items() if column != detail]
         used += self.annotations.columns
         groups = {fold(group): group for group in spec.from_name.groupindex} if spec.from_name else {}
         self.name_columns = {column: groups[fold(column)] for column in used if fold(column) in groups}
@@ -85,7 +86,7 @@ class SourceReader:
             self.table = read_table(
                 spec.table,
                 spec.image + self.table_columns,
-                optional=[*self.file_columns, *self.name_columns],
+                optional=[*self.file_columns, *self.name_columns, *spec.detail_columns.values()],
                 sheet=spec.sheet,
                 encoding=spec.encoding,
             )
@@ -162,11 +163,13 @@ class SourceReader:
     def _without_row(self, name: str) -> list[Record]:
         """A photo that only the corrections name. It cannot do without a patient or a split that the table gives."""
         spec = self.spec
-        if len(spec.image) > 1 or spec.patient in self.table_columns or spec.split in self.table_columns:
-            message = "corrections: photos have no row in the table to give their patient or split. Add one"
+        if len(spec.image) > 1 or not {spec.patient, spec.split, spec.weight}.isdisjoint(self.table_columns):
+            message = "corrections: photos have no row in the table to give their patient, split or weight. Add one"
             self.findings.add("bad_correction", message, name, name)
             return []
         cells = {column: "" for column in spec.subgroups + self.annotations.columns if column in self.table_columns}
+        if not self.dicom_ids:
+            cells |= {column: "" for column in spec.subgroups if fold(column) in (SEX, AGE)}
         return [self._record(name, cells, 0, name)] if self._add_path_columns(cells, name, name) else []
 
     def _entries(self) -> Iterator[tuple[Row, int, str, str]]:
@@ -234,15 +237,17 @@ class SourceReader:
                 message = f"the table and from_name: disagree on {column}. Rename the group, or correct the table"
                 self.findings.add("contradiction", message, where, name)
             cells[column] = match[group] or ""
+        for detail, column in self.spec.detail_columns.items():
+            cells.setdefault(column, match.groupdict().get(detail) or "")
         return True
 
     def _file_cell(self, column: str, name: str) -> str:
         if column == FOLDER:
             return PurePosixPath(name).parent.name or self.folder.resolve().name
         ids = self.dicom_ids.get(name, DicomIds())
-        if column == LATERALITY and not self.dicom_ids:
+        if column != DICOM and not self.dicom_ids:
             raise InputError(f"nothing supplies the column {column}: the table lacks it, and no photo is DICOM.")
-        return ids.patient if column == DICOM else ids.eye
+        return {DICOM: ids.patient, LATERALITY: ids.eye, SEX: ids.sex, AGE: ids.age}[column]
 
     def _record(self, name: str, cells: dict[str, str], eye: int, where: str) -> Record:
         spec = self.spec
@@ -252,7 +257,13 @@ class SourceReader:
             path=self.folder / name,
             labels={},
             subgroups={column: cells[column] for column in spec.subgroups},
+            details={detail: cells[column] for detail, column in spec.detail_columns.items() if cells.get(column)},
         )
+        if spec.weight:
+            try:
+                record.weight = read_weight(cells[spec.weight])
+            except ValueError as error:
+                self.findings.add("bad_weight", f"{spec.weight}: {error}", f"{where}: {cells[spec.weight]!r}", name)
         self.label_columns.attach(record, cells, eye, where)
         if spec.patient:
             record.patient = fold_identifier(cells[spec.patient]) or None
