@@ -323,7 +323,7 @@ def _with_includes(path: Path, includers: tuple[Path, ...], seen: set[Path]) -> 
             f"{includers[0]}: include: is nested over the limit of {_MAX_INCLUDE_DEPTH} files deep. "
             "Include them side by side."
         )
-    real = path.resolve()
+    real = Path(os.path.realpath(path))  # Unlike resolve, this leaves a link to itself for the reader to name.
     if real in includers:
         raise InputError(f"{includers[-1]}: include: leads back to {path}. Remove it.")
     if real in seen:
