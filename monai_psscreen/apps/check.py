@@ -8,6 +8,7 @@ from pathlib import Path
 import yaml
 
 from monai_psscreen.data import Collection, Problem, Record, read_datasets
+from monai_psscreen.data.labels.duplicates import exclude_lists
 from monai_psscreen.data.labels.inspection import inspect_photos
 from monai_psscreen.errors import InputError
 from monai_psscreen.model_info import read_info
@@ -15,7 +16,6 @@ from monai_psscreen.reports.contact_sheet import write_contact_sheet
 from monai_psscreen.tasks import DEFAULT_TASKS, Label, Tasks
 from monai_psscreen.utils.files import write_text
 from monai_psscreen.utils.results import unused_path
-from monai_psscreen.utils.text import fold
 
 LabelCounts = dict[str, Counter[Label | None]]
 
@@ -37,8 +37,7 @@ def check(datasets: Path, *, output: Path, as_json: bool) -> int:
         return 1
 
     inspection = inspect_photos(collection)
-    # The inspection finds the identical files again, along with the resized copies.
-    problems = [problem for problem in collection.problems if problem.kind != "duplicate"] + inspection.problems
+    problems = collection.problems + inspection.problems
     problems.sort(key=lambda problem: not problem.is_error)
     records = defaultdict(list)
     for record in collection.records:
@@ -47,7 +46,7 @@ def check(datasets: Path, *, output: Path, as_json: bool) -> int:
     for name, photos in records.items():
         if photos:
             write_contact_sheet(output / (re.sub(r"[^\w-]", "_", name) + ".jpg"), photos)
-    excludes = _excludes(inspection.to_exclude, records)
+    excludes = exclude_lists(inspection.to_exclude, collection.records)
     excludes_file = unused_path(output / EXCLUDES, mark=_EXCLUDES_HEADING.splitlines()[0])
     if excludes or excludes_file.exists():
         entries = [{"name": name, "exclude": names} for name, names in excludes.items()]
@@ -73,20 +72,6 @@ def _known_tasks(datasets: Path) -> Tasks:
         if description.is_file() and description.with_suffix(".pt").is_file():
             return Tasks([*DEFAULT_TASKS.values(), *read_info(description).tasks])
     return DEFAULT_TASKS
-
-
-def _excludes(unwanted: list[Record], records: dict[str, list[Record]]) -> dict[str, list[str]]:
-    """By dataset, names that match no other photo."""
-    endings = {
-        (record.dataset, fold(record.name[slash.end() :]))
-        for photos in records.values()
-        for record in photos
-        for slash in re.finditer("/", record.name)
-    }
-    excludes = defaultdict(set)
-    for record in unwanted:
-        excludes[record.dataset].add(("./" if (record.dataset, fold(record.name)) in endings else "") + record.name)
-    return {name: sorted(excludes[name]) for name in records if name in excludes}
 
 
 def _count_labels(collection: Collection, dataset: str, records: list[Record]) -> LabelCounts:

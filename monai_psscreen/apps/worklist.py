@@ -16,6 +16,7 @@ from monai_psscreen.store import StoredModel
 from monai_psscreen.tasks import DEFAULT_TASKS, Task, Tasks
 from monai_psscreen.utils.spreadsheet import as_path, write_csv
 from monai_psscreen.workflows.passes import score_folder, score_items
+from monai_psscreen.workflows.runs import own_cache
 
 CHECK, LABEL = "check", "label"
 
@@ -27,7 +28,7 @@ class Row(NamedTuple):
     image: str
     task: str
     current: str
-    suggested: int
+    suggested: int | None
     reason: str
     label: str = ""
 
@@ -54,8 +55,7 @@ def worklist(
     names = [name.strip() for text in task for name in text.split(",")]
     for name in set(names) - set(model.tasks):
         raise InputError(f"--task: the model has no task {name!r}.{did_you_mean(name, model.tasks)}")
-    own_cache = bundle / "cache" if (bundle / "cache").is_dir() else None
-    settings = EvaluationSettings(device=device, cache_dir=cache_dir or own_cache)
+    settings = EvaluationSettings(device=device, cache_dir=cache_dir or own_cache(model))
     records, logits, declared = _score(model, photos, datasets or bundle / "datasets.yaml", settings)
 
     ranked: dict[str, list[tuple[float, Row]]] = {CHECK: [], LABEL: []}
@@ -77,15 +77,27 @@ def worklist(
 def _score(
     model: StoredModel, photos: Path | None, datasets: Path, settings: EvaluationSettings
 ) -> tuple[list[Record], np.ndarray, dict[str, set[str]]]:
-    """The photos, their logits, and each dataset's tasks. A plain folder is a dataset of its own name."""
+    """All but the test photos, their logits, and each dataset's tasks. A plain folder is a dataset of its name."""
     if photos:
         names, scored = score_folder(model, photos, device=settings.device, cache_dir=settings.cache_dir)
         dataset = photos.resolve().name
         records = [Record(dataset=dataset, name=name, path=photos / name, labels={}) for name in names]
         return records, scored.logits, {dataset: set(model.tasks)}
-    collection = read_datasets(datasets, tasks=Tasks({**DEFAULT_TASKS, **model.tasks}.values()))
+    collection = read_datasets(
+        datasets,
+        tasks=Tasks({**DEFAULT_TASKS, **model.tasks}.values()),
+        split_shares=model.info.origin.settings.get("split_shares"),
+        cache_dir=settings.cache_dir,
+    )
     model.tasks.require_same_grades(collection.tasks)
-    splits = dict.fromkeys(record.split for record in collection.records)
+    # Even without a suggestion, a list of the labels that the model doubts would move them towards its answers.
+    splits = dict.fromkeys(record.split for record in collection.records if record.split != "test")
+    tests = len(collection.split("test"))
+    why = "because labels that follow the model's answers would flatter it"
+    if not splits:
+        raise InputError(f"{datasets} has only test photos. They are never listed, {why}. Have them graded blind.")
+    if tests:
+        print(f"The {tests} test photo(s) are left out, {why}.")
     items = [item for split in splits for item in collection.items(split, labelled=False)]
     logits = score_items(model, items, device=settings.device, cache_dir=settings.cache_dir).logits
     records = [record for split in splits for record in collection.split(split)]
@@ -124,4 +136,5 @@ def _uncertain_photos(
 
 
 def _row(record: Record, task: Task, current: str, suggested: int, reason: str) -> Row:
-    return Row(record.dataset, as_path(record.name), task.name, current, suggested, reason)
+    """A photo of a plain folder has no split yet. It may become a test photo, so it gets no suggestion."""
+    return Row(record.dataset, as_path(record.name), task.name, current, suggested if record.split else None, reason)

@@ -15,7 +15,7 @@ from monai_psscreen.metrics.scores import Scores
 from monai_psscreen.settings import EvaluationSettings
 from monai_psscreen.store import StoredModel
 from monai_psscreen.tasks import DEFAULT_TASKS, Tasks
-from monai_psscreen.workflows.runs import refuse_seen
+from monai_psscreen.workflows.runs import own_cache, refuse_seen
 from monai_psscreen.workflows.shift_report import ShiftReport, check_shift
 
 logger = logging.getLogger(__name__)
@@ -70,6 +70,7 @@ def open_evaluation(settings: EvaluationSettings, *, seen_flag: str = "--allow_s
         settings.datasets,
         tasks=Tasks({**DEFAULT_TASKS, **model.tasks}.values()),
         split_shares=model.info.origin.settings.get("split_shares"),
+        cache_dir=settings.cache_dir or own_cache(model),
     )
     if settings.site is not None:
         collection = collection.only_site(settings.site)

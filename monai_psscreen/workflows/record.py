@@ -15,7 +15,7 @@ from monai_psscreen.settings import GCNetSettings
 from monai_psscreen.store import ModelInfo, Origin
 from monai_psscreen.utils.distributed import from_main
 from monai_psscreen.utils.results import new_run
-from monai_psscreen.workflows.runs import latest_run, run_version, seen_fingerprints
+from monai_psscreen.workflows.runs import hashes_of, latest_run, run_version, seen_fingerprints
 from monai_psscreen.workflows.training import TrainingData
 
 # The parts of a config that decide what is learnt, beside the settings and the network.
@@ -90,7 +90,7 @@ class RunRecord:
     def fingerprints(self) -> set[str]:
         """The photos that the model trains on, or that a model before it did."""
         inherited = seen_fingerprints(self.data.parent) if self.data.parent else None
-        return {record.fingerprint for record in self.data.collection.split("train")} | (inherited or set())
+        return hashes_of(self.data.collection.split("train")) | (inherited or set())
 
     def describe(self, trainer: Any, validation: dict[str, Any]) -> ModelInfo:
         """The model as it is after the trainer's latest epoch, with the paper's thresholds."""

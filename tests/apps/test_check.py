@@ -7,7 +7,6 @@ import yaml
 from PIL import Image
 
 from monai_psscreen.cli import main
-from monai_psscreen.data.labels.duplicates import similar_pairs
 from monai_psscreen.data.synthetic import Camera, draw_findings, draw_fundus
 from tests.helpers import fundus, write_datasets
 
@@ -118,7 +117,7 @@ def test_the_suggested_excludes_leave_a_clean_dataset(check, eyes, tmp_path):
     both_eyes, two_patients, disagreeing = (problem["message"] for problem in of_kind(result, "duplicate"))
     assert "both eyes of 1" in both_eyes and "patients" not in both_eyes
     assert "under 2 patients: 2, 3" in two_patients and "disagree" in disagreeing
-    assert [problem["error"] for problem in result["problems"]] == [True, False, False, False]
+    assert [problem["error"] for problem in result["problems"]] == [True, True, False, False, False]
 
     excludes = tmp_path / "sheets/suggested_excludes.yaml"
     (suggested,) = yaml.safe_load(excludes.read_text())
@@ -141,13 +140,6 @@ def test_errors_are_printed_before_warnings(eyes, tmp_path, capsys):
     assert main(["check", str(datasets), "--output", str(tmp_path / "sheets")]) == 1
     printed = capsys.readouterr().out
     assert printed.index("ERROR: ") < printed.index("warning: ")
-
-
-def test_the_pairs_compared_grow_no_faster_than_the_photos():
-    bits = np.random.default_rng(0).random((1000, 256)) < 0.01
-    pairs = list(similar_pairs(np.packbits(bits, axis=1)))
-    assert len(pairs) <= 13 * 16 * len(bits)
-    assert len({index for pair in pairs for index in pair}) == len(bits)
 
 
 def test_every_problem_is_listed_at_once(check, tmp_path, capsys):
@@ -177,16 +169,6 @@ def test_every_problem_is_listed_at_once(check, tmp_path, capsys):
     assert sorted(path.name for path in (tmp_path / "sheets").glob("*.jpg")) == ["a_b.jpg", "other.jpg"]
     assert main(["check", str(write_datasets(tmp_path / "d.yaml", other)), "--output", str(tmp_path / "sheets")]) == 0
     assert "0 error(s), 2 warning(s)" in capsys.readouterr().out
-
-
-def test_the_pair_search_equals_comparing_all_pairs():
-    random = np.random.default_rng(0)
-    bits = np.repeat(random.integers(2, size=(20, 256), dtype=np.uint8), 15, axis=0) ^ (
-        random.random((300, 256)) < 0.025
-    )
-    expected = set(zip(*np.nonzero(np.triu((bits[:, None] != bits).sum(2) <= 12, 1)), strict=True))
-    assert 100 < len(expected) < 20 * 105
-    assert set(similar_pairs(np.packbits(bits, axis=1))) == expected
 
 
 def test_the_duplicates_of_aptos(check, shared):

@@ -1,5 +1,3 @@
-import shutil
-
 import pytest
 
 from monai_psscreen import InputError
@@ -131,13 +129,6 @@ def test_own_tasks_and_only_labelled_ones_get_outputs(read):
     assert tasks["glaucoma"].descriptions == (("cupping",),)
     assert len(set(tasks["dme"].descriptions)) == 3
     assert (tasks["glaucoma"].absent_when_normal, tasks["dme"].absent_when_normal) == (True, False)
-
-
-def test_copies_that_the_users_split_parts_are_reported(read, tmp_path):
-    read("image,G\na,1")
-    shutil.copy(tmp_path / "photos/a.png", tmp_path / "photos/c.png")
-    collection = read("image,G,S\na,1,train\nc,1,test\nb,0,test", "labels: {glaucoma: G}, split: S")
-    assert [problem.images for problem in collection.problems if problem.kind == "duplicate"] == [("a.png", "c.png")]
 
 
 def test_the_shipped_datasets_files_are_valid():

@@ -103,3 +103,24 @@ def test_one_workbook_serves_several_datasets(tmp_path):
     north, excluded = (problem.message for problem in collection.problems if problem.kind == "unused_correction")
     assert "'north'" in north and "row 4" in north
     assert "left out" in excluded and "row 5" in excluded
+
+
+def test_corrected_labels_are_counted_for_the_photos_of_a_split(corrected):
+    rows = ["clinic,a,glaucoma,0", "clinic,b,glaucoma,1", f"clinic,b,{DR},unknown", "clinic,c,glaucoma,1"]
+    table, photos = "image,G,D,S\na,1,2,train\nb,0,0,test\nc,1,3,valid", ["a.png", "b.png", "c.png"]
+    collection = corrected(*rows, table=table, entry=f"{LABELS}, split: S", photos=photos)
+    assert collection.corrected_in(collection.split("test")) == {"clinic": {DR: 1, "glaucoma": 1}}
+    assert collection.corrected_in(collection.split("valid")) == {}
+
+
+def test_a_sheet_whose_labels_would_all_be_discarded_is_refused(corrected):
+    with pytest.raises(InputError, match=r"labels for 'scans' are not used.*If they are for clinic.*row 2"):
+        corrected("scans,a.png,glaucoma,0")
+
+
+def test_a_photo_folders_name_must_mean_one_dataset(tmp_path):
+    put_photos(tmp_path, ["east/photos/a.png", "west/photos/a.png"])
+    (tmp_path / "sheet.csv").write_text("dataset,image,task,label\nphotos,a.png,amd,1")
+    entries = [{"name": name, "images": f"{name}/photos", "corrections": "sheet.csv"} for name in ("east", "west")]
+    with pytest.raises(InputError, match="'photos' may mean east, west"):
+        read_datasets(write_datasets(tmp_path / "d.yaml", *entries))

@@ -183,5 +183,5 @@ def test_overlaps_and_the_ratio_by_hand():
 )
 def test_the_appendix_splits(given, shares, expected):
     records = [Record(dataset="a", name=f"{i}.jpg", path=None, labels={}, split=split) for i, split in enumerate(given)]
-    assign_splits(records, shares)
+    assign_splits(records, [], shares)
     assert [sum(record.split == split for record in records) for split in ("train", "valid", "test")] == expected

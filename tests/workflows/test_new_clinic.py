@@ -219,6 +219,7 @@ def test_the_worklist_puts_planted_errors_first_and_never_replaces_a_sheet(first
         "images": clinics / "data/home/photos",
         "table": "labels.csv",
         "labels": {"cataract": "cataract"},
+        "split": "train",
     }
     line = ["worklist", "--bundle", str(first), "--datasets", str(write_datasets(tmp_path / "d.yaml", entry))]
     line += ["--count", "8", "--output", str(tmp_path / "sheet.csv")]

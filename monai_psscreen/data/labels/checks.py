@@ -1,9 +1,9 @@
 """The checks on records that decode no photo."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
-from monai_psscreen.data.labels.records import Findings, Problem, Record
+from monai_psscreen.data.labels.records import Findings, Record
 from monai_psscreen.errors import first_few
 
 
@@ -40,10 +40,20 @@ def check_rows(records: list[Record], findings: Findings) -> None:
     for group in grouped((record for record in records if record.split), lambda record: record.unit):
         splits = sorted({record.split for record in group})
         if len(splits) > 1:
-            message = "patients are in two splits. Move each to one, or remove split: to split by patient"
+            message = "patients are in two splits. Move each to one, or set split: by_patient"
             where = f"{group[0].unit[1]} in {' and '.join(splits)}"
             for record in group:
                 findings.add("patient_in_two_splits", message, where, record.name)
+
+
+def check_fellow_eyes(group: list[Record], findings: Findings) -> None:
+    """Names only suggest a patient, so a given split that parts them is not refused."""
+    if len({record.split for record in group}) > 1:
+        message = "by their names, the two eyes of a person are in different splits. Move them to one, "
+        message += "or set split: by_patient"
+        where = " and ".join(f"{record.name} ({record.split})" for record in group)
+        for record in group:
+            findings.add("eyes_in_two_splits", message, where, record.name, is_error=False)
 
 
 def check_classes(records: list[Record], tasks: set[str], findings: Findings) -> None:
@@ -52,15 +62,3 @@ def check_classes(records: list[Record], tasks: set[str], findings: Findings) ->
         if records and len(labels) < 2:
             state = f"only the class {'/'.join(map(str, labels.pop()))}" if labels else "no label at all"
             findings.add("one_class", f"{task} has {state}, so it cannot be scored on this dataset", is_error=False)
-
-
-def copies_across_splits(records: list[Record]) -> Iterator[Problem]:
-    for group in grouped((record for record in records if record.fingerprint), lambda record: record.fingerprint):
-        if len({record.split for record in group}) > 1:
-            places = first_few([f"{record} ({record.split})" for record in group])
-            yield Problem(
-                kind="duplicate",
-                message=f"Identical photos are in different splits: {places}. Name all but one under exclude:.",
-                images=tuple(record.name for record in group),
-                is_error=False,
-            )

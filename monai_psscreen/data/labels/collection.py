@@ -5,18 +5,21 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from monai_psscreen.data.labels.cells import SPLITS
-from monai_psscreen.data.labels.checks import check_classes, check_rows, copies_across_splits
+from monai_psscreen.data.labels.checks import check_classes, check_fellow_eyes, check_rows
 from monai_psscreen.data.labels.corrections import Corrections
 from monai_psscreen.data.labels.datasets_file import DatasetSpec, read_datasets_file
+from monai_psscreen.data.labels.duplicates import find_copies, parted_copies
 from monai_psscreen.data.labels.layouts import expand_layouts, sources_of
 from monai_psscreen.data.labels.records import Findings, Problem, Record
+from monai_psscreen.data.labels.relatives import exported_versions, fellow_eyes
+from monai_psscreen.data.labels.sketches import add_sketches
 from monai_psscreen.data.labels.sources import FOLDER, SourceReader
-from monai_psscreen.data.labels.splits import assign_splits
+from monai_psscreen.data.labels.splits import BY_PATIENT, assign_splits, follow_folders
 from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.tasks import DEFAULT_TASKS, Tasks
 from monai_psscreen.transforms.readers.dicom import is_dicom
@@ -35,7 +38,7 @@ class Collection:
     Args:
         tasks: every task that the file may use, labelled or not.
         left_out: for each dataset, how many rows were left out, by reason.
-        corrected: for each dataset with ``corrections:``, how many labels they changed.
+        copies: the groups of records that show one photo, including any that were left out for it.
     """
 
     path: Path
@@ -44,7 +47,8 @@ class Collection:
     left_out: dict[str, dict[str, int]]
     problems: list[Problem]
     _specs: dict[str, DatasetSpec]
-    corrected: dict[str, int] = field(default_factory=dict)
+    copies: list[list[Record]]
+    _corrected: dict[str, set[tuple[Path, str]]]
 
     @property
     def groups(self) -> dict[str, str]:
@@ -65,6 +69,24 @@ class Collection:
     def licences(self) -> dict[str, str | None]:
         """The licence that the file states for each dataset."""
         return {name: spec.licence for name, spec in self._specs.items()}
+
+    @property
+    def corrected(self) -> dict[str, int]:
+        """For each dataset with ``corrections:``, how many labels they changed."""
+        return {name: len(changes) for name, changes in self._corrected.items()}
+
+    def corrected_in(self, records: Iterable[Record]) -> dict[str, dict[str, int]]:
+        """By dataset and task, how many of these photos' labels were added, changed or removed by corrections."""
+        photos = {(record.dataset, record.path) for record in records}
+        counts = {
+            name: Counter(sorted(task for path, task in changes if (name, path) in photos))
+            for name, changes in self._corrected.items()
+        }
+        return {name: dict(by_task) for name, by_task in counts.items() if by_task}
+
+    def facts(self, dataset: str) -> dict[str, str | None]:
+        """What the file states about a dataset's study."""
+        return self._specs[dataset].facts()
 
     def declared_tasks(self, dataset: str) -> set[str]:
         """The tasks that a dataset has a column or a label for."""
@@ -129,8 +151,9 @@ class Collection:
         """Also without other datasets' copies of those sites' photos. No other photo changes its split."""
         self.require_sites(sites)
         site_of = self.sites
-        held = {record.fingerprint for record in self.records if site_of[record.dataset] in sites}
-        return self._leaving_out(lambda record: record.fingerprint in held, "held-out site")
+        held = [group for group in self.copies if any(site_of[record.dataset] in sites for record in group)]
+        copies = {record.fingerprint for group in held for record in group}
+        return self._leaving_out(lambda r: site_of[r.dataset] in sites or r.fingerprint in copies, "held-out site")
 
     def only_site(self, site: str) -> "Collection":
         self.require_sites([site])
@@ -174,9 +197,14 @@ class Collection:
 
 
 def read_datasets(
-    path: str | Path, *, strict: bool = True, tasks: Tasks = DEFAULT_TASKS, split_shares: Sequence[float] | None = None
+    path: str | Path,
+    *,
+    strict: bool = True,
+    tasks: Tasks = DEFAULT_TASKS,
+    split_shares: Sequence[float] | None = None,
+    cache_dir: Path | None = None,
 ) -> Collection:
-    """Read a datasets file and its tables, give every photo a split, and run the checks that decode no photo.
+    """Read a datasets file and its tables, find the copies among its photos, and give every photo a split.
 
     Args:
         path: the datasets file.
@@ -184,6 +212,7 @@ def read_datasets(
         tasks: the tasks that need no definition in the file.
         split_shares: training, validation and test, for photos without a split. With only the first two, the test
             photos stay and all others are divided anew.
+        cache_dir: where to keep the sketches by which copies are found, so that each photo is decoded only once.
 
     Raises:
         InputError: listing every error.
@@ -191,25 +220,54 @@ def read_datasets(
     path = Path(str(path)).expanduser()
     file, tasks = read_datasets_file(path, base=tasks)
     specs = {spec.name: spec for spec in expand_layouts(file.datasets)}
-    records: list[Record] = []
-    problems: list[Problem] = []
-    left_out = {}
-    corrected: dict[str, int] = {}
-    for name, spec in specs.items():
-        findings = Findings()
-        records += _read_dataset(spec, list(specs.values()), tasks, findings, file.split_tables)
-        left_out[name] = dict(findings.left_out)
-        if spec.corrections:
-            corrected[name] = len(findings.corrected)
-        problems += [replace(found, message=f"{name}: {found.message}") for found in findings.problems()]
-    assign_splits(records, split_shares)
-    problems += copies_across_splits(records)
+    findings = {name: Findings() for name in specs}
+    by_dataset = {
+        name: _read_dataset(spec, list(specs.values()), tasks, findings[name], file.split_tables)
+        for name, spec in specs.items()
+    }
+    records = [record for own in by_dataset.values() for record in own]
+    follow_folders(records, _above_split_folders(specs.values(), path), findings)
+    for name, own in by_dataset.items():
+        check_rows(own, findings[name])
+
+    add_sketches(records, cache_dir)
+    copies, eyes = find_copies(records), fellow_eyes(records)
+    assign_splits(records, copies + eyes + exported_versions(records), split_shares)
+    for group in eyes:
+        check_fellow_eyes(group, findings[group[0].dataset])
+    of_copies, unwanted = parted_copies(copies, records)
+    problems = [
+        replace(problem, message=f"{name}: {problem.message}")
+        for name in specs
+        for problem in findings[name].problems()
+    ] + of_copies
     errors = [problem.message for problem in problems if problem.is_error]
     if strict and errors:
         raise InputError(f"{path} has {len(errors)} error(s):\n- " + first_few(errors, most=30, separator="\n- "))
+    for record in unwanted:
+        findings[record.dataset].left_out["copy in another split"] += 1
+    gone = set(map(id, unwanted))
     return Collection(
-        path=path, tasks=tasks, records=records, left_out=left_out, problems=problems, corrected=corrected, _specs=specs
+        path=path,
+        tasks=tasks,
+        records=[record for record in records if id(record) not in gone],
+        left_out={name: dict(findings[name].left_out) for name in specs},
+        problems=problems,
+        copies=copies,
+        _specs=specs,
+        _corrected={name: findings[name].corrected for name, spec in specs.items() if spec.corrections},
     )
+
+
+def _above_split_folders(specs: Iterable[DatasetSpec], path: Path) -> dict[str, Path]:
+    """The photo folder and its parent may be named for a split too, unless the datasets file lies in them."""
+    around_file = path.absolute().parents
+    tops = {}
+    for spec in specs:
+        if spec.images and not spec.split and not spec.layout:
+            shared = [folder for folder in (spec.images, spec.images.parent) if folder in around_file]
+            tops[spec.name] = shared[0] if shared else spec.images.parent.parent
+    return tops
 
 
 def _read_dataset(
@@ -218,6 +276,8 @@ def _read_dataset(
     records: list[Record] = []
     try:
         sources = sources_of(spec, split_tables)
+        if fold(spec.split or "") == BY_PATIENT:
+            sources = [replace(source, spec=source.spec.model_copy(update={"split": None})) for source in sources]
         corrections = Corrections(spec, datasets, tasks, findings)
         for source in sources:
             part = SourceReader(source, tasks, findings, corrections).records()
@@ -238,13 +298,12 @@ def _read_dataset(
         reasons = first_few([f"{count} {reason}" for reason, count in findings.left_out.items()]) or "none"
         remedy = "Check its table and folder" if spec.labels or spec.layout else "Give labels:, or fill corrections:"
         findings.add("empty_dataset", f"no photo has a label (rows left out: {reasons}). {remedy}")
-    check_rows(records, findings)
     check_classes(records, {task for source in sources for task in source.spec.labels}, findings)
     if records and all(record.patient is None for record in records):
         dicom = records[0].fingerprint and is_dicom(records[0].path)
         remedy = "Set patient: dicom to use the files' own PatientID" if dicom else "Set patient: if you can"
-        message = f"no patient column, so both eyes of a person may fall into different splits. {remedy}"
-        findings.add("no_patient", message, is_error=False)
+        message = "no patient column, so both eyes of a person may fall into different splits, unless names pair them"
+        findings.add("no_patient", f"{message}. {remedy}", is_error=False)
     return records
 
 

@@ -47,22 +47,29 @@ class Corrections:
     def _read(self, sheet: Path, datasets: Collection[DatasetSpec]) -> Iterator[_Row]:
         table = read_table(sheet, _COLUMNS)
         table.refuse_joined_rows()
-        sharing = [other.name for other in datasets if sheet.resolve() in map(Path.resolve, other.corrections)]
+        sharing = [other for other in datasets if sheet.resolve() in map(Path.resolve, other.corrections)]
         task_names = {fold(spelling): name for name in self._tasks for spelling in (name.replace("_", " "), name)}
-        for number, cells in table.rows:
-            if not cells["label"]:
-                continue
+        filled = [(number, cells) for number, cells in table.rows if cells["label"]]
+        owners = {
+            cell: _owners(from_text(cell), sharing, datasets) for cell in {cells["dataset"] for _, cells in filled}
+        }
+        for number, cells in filled:
             where, dataset, task = f"{sheet.name}, row {number}", from_text(cells["dataset"]), cells["task"]
-            owners = [name for name in sharing if name == dataset]
-            owners = owners or [name for name in sharing if fold_identifier(name) == fold_identifier(dataset)]
+            own = owners[cells["dataset"]]
             if not dataset:
                 self._fault("a label has no dataset. Fill the column", where)
-            elif not owners and self._spec.name == sharing[0]:
-                message = f"labels for {dataset!r} are not used, as no dataset of that name has {sheet.name}"
-                self._findings.add("unused_correction", f"{message} under corrections:", where, is_error=False)
-            elif self._spec.name in owners and fold(task) not in task_names:
+            elif not own and self._spec.name == sharing[0].name:
+                message = f"labels for {dataset!r} are not used, as no dataset of that name has {sheet.name} under "
+                message += f"corrections:. If they are for {self._spec.name}, write that in the column dataset"
+                # A sheet may also serve another datasets file, but one that serves no dataset here is a mistake.
+                self._findings.add("unused_correction", message, where, is_error=not any(owners.values()))
+            elif self._spec.name not in own:
+                continue
+            elif len(own) > 1:
+                self._fault(f"{dataset!r} may mean {first_few(own)}. Write one of them in the column dataset", where)
+            elif fold(task) not in task_names:
                 self._fault(f"unknown task {task!r}.{did_you_mean(task, self._tasks)} Correct the row", where)
-            elif self._spec.name in owners:
+            else:
                 yield _Row(where=where, image=cells["image"], task=task_names[fold(task)], cell=cells["label"])
 
     def match(self, index: PhotoIndex) -> set[str]:
@@ -107,6 +114,15 @@ class Corrections:
 
     def _fault(self, message: str, where: str, image: str = "") -> None:
         self._findings.add("bad_correction", f"corrections: {message}", where, image)
+
+
+def _owners(cell: str, sharing: Collection[DatasetSpec], datasets: Collection[DatasetSpec]) -> list[str]:
+    """The datasets that a cell may mean. ``worklist --photos`` knows a dataset only by the name of its photo folder."""
+    wanted = fold_identifier(cell)
+    named = [spec for spec in datasets if fold_identifier(spec.name) == wanted]
+    exact = [spec for spec in named if spec.name == cell]
+    by_folder = [spec for spec in sharing if spec.images and fold_identifier(spec.images.resolve().name) == wanted]
+    return [spec.name for spec in exact or named or by_folder if spec in sharing]
 
 
 def _read_label(cell: str, reader: CellReader) -> Label | None:

@@ -11,10 +11,8 @@ from monai_psscreen.data.labels.annotations import mask_problems
 from monai_psscreen.data.labels.checks import disagreements
 from monai_psscreen.data.labels.collection import Collection
 from monai_psscreen.data.labels.confounding import Look, confounded_labels, look_of
-from monai_psscreen.data.labels.duplicates import Signature, copies, signature_of
 from monai_psscreen.data.labels.records import Problem, Record
 from monai_psscreen.data.labels.sides import side_of_name
-from monai_psscreen.data.labels.splits import linked_groups
 from monai_psscreen.errors import first_few
 from monai_psscreen.transforms.preparation import Region, prepare_photo
 from monai_psscreen.transforms.quality import doubt
@@ -32,7 +30,6 @@ class Inspection(NamedTuple):
 
 
 class _Summary(NamedTuple):
-    signature: Signature
     look: Look
     is_dark: bool
     doubt: str
@@ -59,9 +56,11 @@ def inspect_photos(collection: Collection) -> Inspection:
     problems += filter(None, map_in_threads(_box_problem, [r for r in readable if isinstance(r.box, Region)]))
     problems += confounded_labels(readable, [each.look for each in summaries], is_sorted_by=collection.is_sorted_by)
     problems += _doubtful_photos(readable, summaries)
-    for group in _duplicates(readable, summaries):
-        problems.append(_duplicate(group))
-        to_exclude += _spare_copies(group)
+    for rows in collection.copies:
+        group = list({(record.dataset, record.name): record for record in rows}.values())
+        if len(group) > 1:
+            problems.append(_duplicate(group))
+            to_exclude += _spare_copies(group)
     return Inspection(problems, to_exclude)
 
 
@@ -74,7 +73,7 @@ def _inspect(record: Record) -> _Summary | str:
     height, width = pixels.shape[:2]
     middle = pixels[height // 4 : height - height // 4 : 4, width // 4 : width - width // 4 : 4]
     is_dark = bool(np.percentile(middle.max(2), 90) < _DARK)
-    return _Summary(signature_of(pixels), look_of(pixels, size), is_dark, "".join(doubts) or _why_unfit(pixels))
+    return _Summary(look_of(pixels, size), is_dark, "".join(doubts) or _why_unfit(pixels))
 
 
 def _why_unfit(pixels: np.ndarray) -> str:
@@ -103,19 +102,9 @@ def _doubtful_photos(records: Sequence[Record], summaries: Sequence[_Summary]) -
         yield Problem(kind=kind, message=message, images=tuple(names), is_error=False)
 
 
-def _duplicates(records: Sequence[Record], summaries: Sequence[_Summary]) -> list[list[Record]]:
-    """Nearly black photos all look alike, so they are copies only if their files are identical."""
-    by_content = {record.fingerprint: index for index, record in enumerate(records) if not summaries[index].is_dark}
-    distinct = list(by_content.values())
-    pairs = copies([summaries[index].signature for index in distinct])
-    links: list[tuple[int, str | int]] = [(index, record.fingerprint) for index, record in enumerate(records)]
-    links += [(distinct[member], number) for number, pair in enumerate(pairs) for member in pair]
-    return [[records[index] for index in group] for group in linked_groups(len(records), links) if len(group) > 1]
-
-
 def _duplicate(group: list[Record]) -> Problem:
     identical = len({record.fingerprint for record in group}) == 1
-    message = "Identical files" if identical else "The same photo, saved again"
+    message = "Identical files" if identical else "Copies of a photo, or two shots of one eye"
     message += f": {first_few([f'{record} ({record.split})' for record in group])}."
     eyes: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for record in group:
@@ -139,5 +128,7 @@ def _spare_copies(group: list[Record]) -> list[Record]:
     """All if their labels disagree. Otherwise a test photo is kept first, and a copy that adds a label stays too."""
     if disagreements(group):
         return group
-    kept, *others = sorted(group, key=lambda record: (record.split != "test", -len(record.labels)))
+    kept, *others = sorted(
+        group, key=lambda record: (record.split != "test", record.split != "valid", -len(record.labels))
+    )
     return [record for record in others if record.split != kept.split or record.labels.keys() <= kept.labels.keys()]
