@@ -169,10 +169,13 @@ class Decisions(BaseModel):
     def worst_margin(self, tasks: Tasks, logits: np.ndarray) -> np.ndarray:
         return np.max(list(self.margins(tasks, self.all_probabilities(tasks, logits)).values()), axis=0)
 
-    def positive_rates(self, tasks: Tasks, classes: Mapping[str, np.ndarray]) -> dict[str, float]:
+    def positive_rates(
+        self, tasks: Tasks, classes: Mapping[str, np.ndarray], weights: np.ndarray | None = None
+    ) -> dict[str, float]:
         """The share of photos that each task flags; a graded one from its referable grade on."""
         return {
-            name: round(float(np.mean(classes[name] >= self.referable_grade(task))), 4) for name, task in tasks.items()
+            name: round(float(np.average(classes[name] >= self.referable_grade(task), weights=weights)), 4)
+            for name, task in tasks.items()
         }
 
     def margins(self, tasks: Tasks, probabilities: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

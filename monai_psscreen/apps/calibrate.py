@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
-import numpy as np
 from pydantic import BeforeValidator, Field
 
 from monai_psscreen.apps.starter import shipped_policy
@@ -131,7 +130,8 @@ def _from_labels(model: StoredModel, start: Decisions, aim: Aim, settings: Evalu
     evaluation = open_evaluation(settings, seen_flag="--allow-seen")
     items = evaluation.collection.items(settings.split, labelled=False)
     logits = score_items(model, items, device=settings.device, cache_dir=settings.cache_dir).logits
-    sample = Sample.for_calibration(model.tasks, logits, [record.labels for record in evaluation.records])
+    labels, weights = zip(*((record.labels, record.weight) for record in evaluation.records), strict=True)
+    sample = Sample.for_calibration(model.tasks, logits, labels, weights)
     policy, fitted = fit_policy(sample, aim, start)
     review = PolicyReview(sample, aim, model.decisions, policy, changed=fitted)
     print("\n".join(review.table()))
@@ -149,7 +149,7 @@ def _from_labels(model: StoredModel, start: Decisions, aim: Aim, settings: Evalu
         datasets=list(dict.fromkeys(record.dataset for record in evaluation.records)),
         photos=len(logits),
         sensitivity=aim.targets(name for name in fitted if name in policy.rule(model.tasks)),
-        positive_rates=_expected_rates(model, policy, logits, fitted),
+        positive_rates=_expected_rates(model, policy, sample, fitted),
     )
     return _Proposal(model.info.calibrated(policy, record), review.objections())
 
@@ -170,7 +170,8 @@ def _from_rates(
             raise InputError(
                 f"A rate of {rate:g} for {name} needs {needed} usable photos, and {folder} has {len(logits)}."
             )
-    policy, fitted = fit_policy(Sample.for_calibration(tasks, logits, [{}] * len(logits)), aim, start)
+    sample = Sample.for_calibration(tasks, logits, [{}] * len(logits))
+    policy, fitted = fit_policy(sample, aim, start)
 
     print(f"{f'Flagged, of {len(logits)} photos':<30}{'before':>8}{'now':>8}")
     before, now = (
@@ -181,13 +182,13 @@ def _from_rates(
         print(f"{name:<30}{before[name]:>8.1%}{now[name]:>8.1%}{'' if name in (*fitted, REFERRAL) else '  as it was'}")
     print("This sets how many photos are flagged. Only labels can show whether they are the right ones.")
     record = CalibrationInfo(
-        photos=len(logits), rates=dict(aim.rates), positive_rates=_expected_rates(model, policy, logits, fitted)
+        photos=len(logits), rates=dict(aim.rates), positive_rates=_expected_rates(model, policy, sample, fitted)
     )
     return _Proposal(model.info.calibrated(policy, record))
 
 
-def _expected_rates(model: StoredModel, policy: Decisions, logits: np.ndarray, fitted: list[str]) -> dict[str, float]:
+def _expected_rates(model: StoredModel, policy: Decisions, sample: Sample, fitted: list[str]) -> dict[str, float]:
     """The share of these photos that each fitted task flags, beside the earlier shares of the other tasks."""
-    rates = policy.positive_rates(model.tasks, policy.classes(model.tasks, logits))
+    rates = policy.positive_rates(model.tasks, policy.classes(model.tasks, sample.logits), sample.weights)
     earlier = model.info.origin.calibration
     return (earlier.positive_rates if earlier else {}) | {name: rates[name] for name in fitted}

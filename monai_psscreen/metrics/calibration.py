@@ -16,7 +16,13 @@ _CAUTION_STILL_CLEARS = 0.25
 _NUDGE = 1e-6
 
 
-def fit_scaling(task: Task, logits: np.ndarray, possible: np.ndarray, prior: Scaling | None = None) -> Scaling:
+def fit_scaling(
+    task: Task,
+    logits: np.ndarray,
+    possible: np.ndarray,
+    prior: Scaling | None = None,
+    weights: np.ndarray | None = None,
+) -> Scaling:
     """Platt scaling, with a bias per grade. A coarse grade counts through the sum of its probabilities.
 
     A weak pull towards ``prior``, or else towards no change, keeps small or perfectly separated samples finite.
@@ -25,7 +31,8 @@ def fit_scaling(task: Task, logits: np.ndarray, possible: np.ndarray, prior: Sca
 
     def cost(parameters: np.ndarray) -> float:
         probabilities = task.probabilities(np.exp(parameters[0]) * logits + parameters[1:])
-        likelihood, moved = np.log((probabilities * possible).sum(1) + 1e-300).sum(), parameters - centre
+        likelihood = len(logits) * np.average(np.log((probabilities * possible).sum(1) + 1e-300), weights=weights)
+        moved = parameters - centre
         return float(moved[0] ** 2 / 2 + (moved[1:] ** 2).sum() / 18 - likelihood)
 
     parameters = minimize(cost, centre, bounds=[(-4, 4)] + [(-30, 30)] * task.num_outputs).x
@@ -66,13 +73,14 @@ def sensitive_cut(positives: np.ndarray, negatives: np.ndarray, target: float) -
     return float(cut)
 
 
-def f1_cut(positives: np.ndarray, negatives: np.ndarray) -> float:
-    """The threshold with the best macro F1."""
+def f1_cut(positives: np.ndarray, negatives: np.ndarray, odds_of_positive: float | None = None) -> float:
+    """The threshold with the best macro F1, where positives have these odds; by default as in the sample."""
     truth = np.arange(len(positives) + len(negatives)) < len(positives)
     curve = roc_curve(truth, np.concatenate([positives, negatives]), drop_intermediate=False)
     false_rate, true_rate, cuts = (array[1:] for array in curve)
-    found, false_alarms = true_rate * len(positives), false_rate * len(negatives)
-    errors = len(positives) - found + false_alarms
+    cases = odds_of_positive * len(negatives) if odds_of_positive else len(positives)
+    found, false_alarms = true_rate * cases, false_rate * len(negatives)
+    errors = cases - found + false_alarms
     cleared = len(negatives) - false_alarms
     best = int(np.argmax(found / (2 * found + errors) + cleared / (2 * cleared + errors)))
     return float(cuts[best : best + 2].mean()) - _NUDGE  # This is half-way to the next lower score.

@@ -115,14 +115,15 @@ def _fit_task(task: Task, sample: Sample, aim: Aim, earlier: Decisions, *, retra
     shows_every_grade = possible[exact].any(0).all()
     # A bias for each grade would merge the grades that the labels do not tell apart.
     if retrained or shows_every_grade:
-        scaling = fit_scaling(task, logits[labelled], possible[labelled], scaling)
+        scaling = fit_scaling(task, logits[labelled], possible[labelled], scaling, sample.weights[labelled])
     odds = _odds(task, logits, scaling)
 
     cuts = _carried_cuts(task, sample, earlier, odds)
     if task.graded and aim.goal != "f1" and exact.sum() >= _MIN_GRADED_PHOTOS:
         counts = possible[exact].sum(0)
         if counts.min() >= MIN_CASES or (cuts is None and shows_every_grade):
-            cuts = kappa_cuts(odds[:, exact], possible[exact].argmax(1))
+            graded = sample.unweighted(exact, odds[grade - 1])
+            cuts = kappa_cuts(odds[:, graded], possible[graded].argmax(1))
             if aim.goal == "sites" and sample.held_out[photos].all():
                 return TaskPolicy.from_odds(task, scaling, grade, cuts[grade - 1], cuts)
     refers = task.name in earlier.rule(sample.tasks)
@@ -132,16 +133,19 @@ def _fit_task(task: Task, sample: Sample, aim: Aim, earlier: Decisions, *, retra
 
 def _threshold(task: Task, odds: np.ndarray, cases: Cases, sample: Sample, aim: Aim, *, refers: bool) -> float:
     photos = sample.photos_for(cases)
-    positive, negative = cases.among(photos)
+    cases = cases.among(photos)
+    positive, negative = (sample.unweighted(side, odds) for side in cases)
     held_out = sample.held_out[photos].all()
     if task.quality:
         return passing_cut(odds[positive], _GOOD_PHOTOS_PASSED)
     if aim.goal == "sites" and held_out:
-        healthy = sample.without_findings()[photos]
-        sides = {"positive": positive[photos], "negative": negative[photos]}
-        return cut_across_sites(task, odds[photos], **sides, healthy=healthy, sites=sample.sites[photos])
+        rows = np.concatenate([positive, negative, sample.unweighted(photos & ~np.any(cases, axis=0), odds)])
+        sides = {"positive": cases.positive[rows], "negative": cases.negative[rows]}
+        healthy = sample.without_findings()[rows]
+        return cut_across_sites(task, odds[rows], **sides, healthy=healthy, sites=sample.sites[rows])
     if aim.goal == "f1" or (task.name == NORMAL and not refers):
-        return f1_cut(odds[positive], odds[negative])
+        odds_of_positive = (sample.weights @ cases.positive) / (sample.weights @ cases.negative)
+        return f1_cut(odds[positive], odds[negative], odds_of_positive)
 
     # For the task `normal`, the cases to find are the eyes that are not.
     sign, ill, healthy = (-1, negative, positive) if task.name == NORMAL else (1, positive, negative)

@@ -37,7 +37,8 @@ class PolicyReview:
     def __init__(
         self, sample: Sample, aim: Aim, earlier: Decisions, policy: Decisions, *, changed: Collection[str]
     ) -> None:
-        self._aim, self._changed, self._held_out = aim, changed, sample.held_out
+        self._aim, self._changed, self._sample = aim, changed, sample
+        self._is_weighted = len(np.unique(sample.weights)) > 1
         earlier_tasks = Tasks(task for task in sample.tasks.values() if not sample.is_new(task))
         before = _referred(earlier, earlier_tasks, sample.earlier_logits) if earlier_tasks else {}
         now = _referred(policy, sample.tasks, sample.logits)
@@ -57,41 +58,46 @@ class PolicyReview:
         for name, row in self._rows.items():
             positive, negative = row.cases
             line = f"{name:<26}{positive.sum():>10}{negative.sum():>10}"
-            line += f"  {_change(row, positive, right=True):<27}  {_change(row, negative, right=False):<27}"
+            line += f"  {self._change(row, positive, right=True):<27}  {self._change(row, negative, right=False):<27}"
             if name != REFERRAL and name not in self._changed:
                 line += "  as it was" if row.cases.enough else f"  as it was: fitting needs {MIN_CASES} of each"
-            elif not self._held_out[positive | negative].all():
+            elif not self._sample.held_out[positive | negative].all():
                 line += "  includes training photos"
             lines.append(line.rstrip())
         lines.append("Before > now (95% interval), by photo. The thresholds were fitted on these photos.")
+        if self._is_weighted:
+            lines.append("The shares are weighted for the sampling.")
         return lines
 
     def objections(self) -> list[str]:
         """Why the policy should not be stored unless the user insists."""
-        objections = []
+        objections, how = [], " once weighted" if self._is_weighted else ""
         for name, row in self._rows.items():
             found, target = row.now[row.cases.positive], self._aim.target(name)
-            if name in self._changed and len(found) and found.mean() < target:
-                objections.append(f"it finds {found.sum()} of {len(found)} cases of {name}, under {target:.0%}")
-        referred = self._rows[REFERRAL].now[self._rows[REFERRAL].cases.negative]
-        if len(referred) >= _MIN_HEALTHY and referred.mean() > _NEARLY_EVERYONE:
+            if name in self._changed and len(found) and self._share(row.now, row.cases.positive) < target:
+                objections.append(f"it finds {found.sum()} of {len(found)} cases of {name}, under {target:.0%}{how}")
+        refers, healthy = self._rows[REFERRAL].now, self._rows[REFERRAL].cases.negative
+        referred = refers[healthy]
+        if len(referred) >= _MIN_HEALTHY and self._share(refers, healthy) > _NEARLY_EVERYONE:
             objections.append(
                 f"it refers nearly everyone: {referred.sum()} of the {len(referred)} photos without a finding"
             )
         return objections
+
+    def _share(self, flags: np.ndarray, photos: np.ndarray) -> float:
+        return float(np.average(flags[photos], weights=self._sample.weights[photos]))
+
+    def _change(self, row: _Row, photos: np.ndarray, *, right: bool) -> str:
+        """How many of these photos got the ``right`` answer before, and get it now."""
+        if not photos.any():
+            return "undefined"
+        now, size = self._share(row.now == right, photos), self._sample.effective_size(photos)
+        low, high = binomtest(round(now * size), size).proportion_ci(method="wilson")
+        before = "new" if row.before is None else f"{self._share(row.before == right, photos):.2f}"
+        return f"{before} > {now:.2f} ({low:.2f} to {high:.2f})"
 
 
 def _referred(policy: Decisions, tasks: Tasks, logits: np.ndarray) -> dict[str, np.ndarray]:
     margins = policy.margins(tasks, policy.all_probabilities(tasks, logits))
     referred = {name: margin > policy.referral_margin for name, margin in margins.items()}
     return referred | {REFERRAL: policy.refers(tasks, logits)}
-
-
-def _change(row: _Row, photos: np.ndarray, *, right: bool) -> str:
-    """How many of these photos got the ``right`` answer before, and get it now."""
-    if not photos.any():
-        return "undefined"
-    now = row.now[photos] == right
-    low, high = binomtest(int(now.sum()), len(now)).proportion_ci(method="wilson")
-    before = "new" if row.before is None else f"{np.mean(row.before[photos] == right):.2f}"
-    return f"{before} > {now.mean():.2f} ({low:.2f} to {high:.2f})"

@@ -52,6 +52,7 @@ class Sample:
         earlier_logits: from the weights that the earlier policy was fitted with. Their tasks come first in ``tasks``.
         possible: see :func:`possible_classes`.
         held_out: which photos the weights were not trained on.
+        weights: how many photos of the population each stands for.
     """
 
     tasks: Tasks
@@ -60,14 +61,37 @@ class Sample:
     possible: dict[str, np.ndarray]
     held_out: np.ndarray
     sites: np.ndarray
+    weights: np.ndarray
 
     @classmethod
-    def for_calibration(cls, tasks: Tasks, logits: np.ndarray, labels: Sequence[Mapping[str, Any]]) -> Self:
+    def for_calibration(
+        cls, tasks: Tasks, logits: np.ndarray, labels: Sequence[Mapping[str, Any]], weights: Sequence[float] = ()
+    ) -> Self:
         """Of one site, for weights that stay as they are."""
         possible, everyone = possible_classes(tasks, labels), np.ones(len(logits), bool)
         return cls(
-            tasks=tasks, logits=logits, earlier_logits=logits, possible=possible, held_out=everyone, sites=everyone
+            tasks=tasks,
+            logits=logits,
+            earlier_logits=logits,
+            possible=possible,
+            held_out=everyone,
+            sites=everyone,
+            weights=np.array(weights or everyone, float),
         )
+
+    def effective_size(self, photos: np.ndarray) -> int:
+        """Kish's: how many photos of equal weight would tell as much as these."""
+        weights = self.weights[photos]
+        return round(weights.sum() ** 2 / (weights @ weights))
+
+    def unweighted(self, photos: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Rows that stand for these photos without weights: their effective number, evenly spread over the scores."""
+        rows = np.flatnonzero(photos)
+        if len(np.unique(self.weights[rows])) < 2:
+            return rows
+        rows = rows[np.argsort(scores[rows])]
+        shares, size = self.weights[rows].cumsum() / self.weights[rows].sum(), max(self.effective_size(photos), 2)
+        return rows[np.searchsorted(shares, np.arange(size) / size, "right")]
 
     def is_new(self, task: Task) -> bool:
         """Whether the earlier weights had no output for it."""

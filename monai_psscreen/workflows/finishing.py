@@ -58,11 +58,14 @@ def finish_model(
         possible=possible_classes(data.tasks, [record.labels for record in records]),
         held_out=np.arange(len(records)) >= len(chosen),
         sites=np.array([data.collection.sites[record.dataset] for record in records]),
+        weights=np.array([record.weight for record in records]),
     )
     policy, calibration = _fit(sample, data)
     info = model.info.with_decisions(policy, calibration)
 
-    rates = policy.positive_rates(data.tasks, policy.classes(data.tasks, logits[: len(chosen)]))
+    rates = policy.positive_rates(
+        data.tasks, policy.classes(data.tasks, logits[: len(chosen)]), sample.weights[: len(chosen)]
+    )
     if data.parent:
         origin = info.origin.model_copy(update={"moved": _moved(sample, data.parent, policy)})
         info = info.model_copy(update={"origin": origin})

@@ -119,3 +119,18 @@ def test_a_disease_refers_unless_it_is_excluded_by_name():
     assert "glaucoma" in policy.amended(TASKS, refer={"glaucoma": None}, exclude=[]).rule(TASKS)
     with pytest.raises(InputError, match="nothing is left"):
         policy.amended(TASKS, refer={}, exclude=[DR])
+
+
+def test_an_audit_is_fitted_with_its_weights():
+    random, tasks = np.random.default_rng(0), Tasks([DEFAULT_TASKS["amd"]])
+    logits = random.normal(-1, 1.5, 20_000)
+    ill = random.random(20_000) < 1 / (1 + np.exp(-logits))
+    weights = np.where(logits > 0, 1, 10)  # Every flagged photo was graded, and a tenth of the others.
+    graded = random.random(20_000) < 1 / weights
+    labels = [{"amd": int(each)} for each in ill[graded]]
+    found = {}
+    for name, stated in (("weighted", weights[graded].tolist()), ("plain", ())):
+        sample = Sample.for_calibration(tasks, logits[graded, None], labels, stated)
+        found[name] = fit_policy(sample, Aim(), Decisions())[0].refers(tasks, logits[ill, None]).mean()
+        assert bool(PolicyReview(sample, Aim(), Decisions(), Decisions(), changed=["amd"]).objections()) == bool(stated)
+    assert found["plain"] < 0.7 and 0.88 < found["weighted"] < 0.95
