@@ -13,6 +13,7 @@ from monai_psscreen.apps.starter import BACKBONE, DESCRIPTION, HUB_FILE, TRAINED
 from monai_psscreen.networks.hub import pinned_revision
 from monai_psscreen.store import StoredModel
 from monai_psscreen.utils.files import bundle_template, sha256, write_json
+from monai_psscreen.workflows.runs import seen_fingerprints, share_record
 
 
 def ship(bundle: Path, licence: str, output: Path) -> None:
@@ -24,6 +25,7 @@ def ship(bundle: Path, licence: str, output: Path) -> None:
     write_json(output / BACKBONE, {"name": name, "sha256": sha256(backbone)})
     weights = model.load_network().state_dict()
     torch.save({key: value for key, value in weights.items() if not key.startswith("backbone.")}, output / TRAINED)
+    share_record(seen_fingerprints(model), model, folder=output)
     origin = origin.model_copy(update={"run": None, "weights_licence": licence})
     write_json(output / DESCRIPTION, model.info.model_copy(update={"origin": origin}).model_dump(mode="json"))
 

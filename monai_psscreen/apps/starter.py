@@ -11,6 +11,7 @@ from monai_psscreen.model_info import ModelInfo, TrainedPolicy, read_info
 from monai_psscreen.networks.hub import pinned_revision
 from monai_psscreen.store import StoredModel
 from monai_psscreen.utils.files import bundle_template, sha256
+from monai_psscreen.workflows.runs import FINGERPRINTS, read_record, share_record
 
 TRAINED, DESCRIPTION, BACKBONE = "trained.pt", "model.json", "backbone.json"
 HUB_FILE = "model.safetensors"
@@ -42,6 +43,8 @@ def assemble(folder: Path, backbone: Path) -> None:
     network = model.network_class(info)(**info.network.arguments, pretrained=backbone)
     network.load_state_dict(network.state_dict() | torch.load(shipped / TRAINED, weights_only=True))
     model.save(network, info)
+    if (shipped / FINGERPRINTS).is_file():
+        share_record(read_record(shipped / FINGERPRINTS), model)
 
 
 def shipped_policy(info: ModelInfo) -> TrainedPolicy | None:

@@ -1,4 +1,4 @@
-"""What a training run starts from: its data, its tasks and its first weights. Nothing here writes a file."""
+"""What a training run starts from: its data, its tasks and its first weights. Only the cache is written to."""
 
 import logging
 import math
@@ -142,7 +142,7 @@ def training_data(settings: RunSettings) -> TrainingData:
         settings = settings.model_copy(update={"keep_tasks": False})
     known = Tasks({**DEFAULT_TASKS, **(parent.tasks if parent else {})}.values())
     shares = settings.split_shares if isinstance(settings, GCNetSettings) else None
-    collection = read_datasets(settings.datasets, tasks=known, split_shares=shares)
+    collection = read_datasets(settings.datasets, tasks=known, split_shares=shares, cache_dir=settings.cache_dir)
     collection = collection.without_sites(settings.held_out_sites)
     structures = {}
     if isinstance(settings, GCNetSettings):
