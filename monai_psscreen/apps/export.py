@@ -13,7 +13,7 @@ from torch import nn
 from monai_psscreen.apps.quantization import quantize
 from monai_psscreen.data.folder_dataset import examine
 from monai_psscreen.data.synthetic import Camera, draw_findings, draw_fundus
-from monai_psscreen.engines.runtimes import FEATURES, ONNX_FILES, import_onnx, load_runtime
+from monai_psscreen.engines.runtimes import ONNX_FILES, import_onnx, is_inner_output, load_runtime
 from monai_psscreen.errors import InputError
 from monai_psscreen.networks.inferer import PhotoInferer
 from monai_psscreen.store import StoredModel
@@ -57,8 +57,8 @@ def export(*, bundle: Path, photos: Path | None) -> None:
     for runtime, graph in graphs.items():
         path = bundle / "models" / ONNX_FILES[runtime]
         onnx.helper.set_model_props(graph, {"weights_sha256": model.info.weights_sha256})
-        # Programs take the outputs by position, so this one stays within the graph. OnnxNetwork asks for it.
-        graph.graph.output.remove(next(output for output in graph.graph.output if output.name == FEATURES))
+        for output in [output for output in graph.graph.output if is_inner_output(output.name)]:
+            graph.graph.output.remove(output)
         with atomic(path) as partial:
             partial.write_bytes(graph.SerializeToString())
         movement[runtime] = moved = _movement(model, reference, _logits(load_runtime(model, runtime=runtime), compared))

@@ -30,6 +30,7 @@ class PhotoResult:
         fingerprint: equal for copies of one picture.
         lacks_disc: whether it was to be cropped around the optic disc, which was not found.
         pooled_features: see :func:`pool_features`.
+        frozen: what the network's frozen views made of it, if the report may need that.
         mask: each pixel's structure, at the original's size.
         measurements: numbers by name, each of which is a column of the results. None where it is undefined.
     """
@@ -44,6 +45,7 @@ class PhotoResult:
     logits: Any = None
     attention: Any = None
     pooled_features: list[float] | None = None
+    frozen: dict[str, np.ndarray] = field(default_factory=dict)
     geometry: Any = None
     mask: Any = None
     measurements: dict[str, float | None] = field(default_factory=dict)

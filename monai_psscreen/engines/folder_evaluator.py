@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 from ignite.engine import Events
 from monai.engines import SupervisedEvaluator
 
 from monai_psscreen.data import FolderDataset, photo_loader
-from monai_psscreen.data.folder_dataset import PhotoResult, collate_readable
-from monai_psscreen.engines.runtimes import runtime_device, screening_network
+from monai_psscreen.data.folder_dataset import OK, PhotoResult, collate_readable
+from monai_psscreen.engines.runtimes import runtime_device, screening_network, with_frozen_outputs
 from monai_psscreen.networks.inferer import PhotoInferer
 from monai_psscreen.settings import InferenceSettings
 from monai_psscreen.transforms.masks import write_mask
@@ -57,12 +58,18 @@ class FolderEvaluator(SupervisedEvaluator):
     def _run(self, settings: InferenceSettings) -> None:
         self.state.job = job = from_main(open_screening(settings, self._dataset.data) if is_main() else None)
         self.network = screening_network(job.model, runtime=settings.runtime, device=settings.device)
+        job.kept.network = self.network if settings.runtime == "torch" else None
         own = from_main(job.remaining() if is_main() else None)[rank() :: world_size()]
         if not own:
             self.fire_event(Events.COMPLETED)
             return
         self.state.device = runtime_device(runtime=settings.runtime, device=settings.device)
         tune_for(self.state.device)
+        # A GPU runs the backbone again in less time than copying every photo's tensors would take.
+        if settings.report and settings.heatmaps and settings.heatmap == "gradcam" and self.state.device.type == "cpu":
+            self._scorer = with_frozen_outputs(job.model, self.network)
+        else:
+            self._scorer = self.network
         self.data_loader = photo_loader(
             self._dataset.narrowed(own, job.boxes),
             device=self.state.device,
@@ -78,16 +85,27 @@ class FolderEvaluator(SupervisedEvaluator):
 
     def _iteration(self, engine: Any, batchdata: dict[str, Any]) -> dict[str, Any]:
         job: ScreeningJob = self.state.job
+        readable = [result for result in batchdata["results"] if result.status == OK]
         results = score_batch(
-            batchdata, self.network, inferer=engine.inferer, device=self.state.device, structures=job.model.structures
+            batchdata, self._scorer, inferer=engine.inferer, device=self.state.device, structures=job.model.structures
         )
         if job.masks:
             list(map_in_threads(self._write_mask, [result for result in results if result.mask is not None]))
+        elif job.settings.report and is_main():
+            self._keep(readable, batchdata["image"])
         if not job.settings.report:
             for result in results:
                 result.attention = None
         job.journal.append(results)
         return {"outcomes": results}
+
+    def _keep(self, readable: list[PhotoResult], images: torch.Tensor) -> None:
+        job: ScreeningJob = self.state.job
+        scored = [index for index, result in enumerate(readable) if result.status == OK]
+        if scored:
+            logits = np.stack([readable[index].logits for index in scored])
+            for index, margin in zip(scored, job.decisions.worst_margin(job.model.tasks, logits), strict=True):
+                job.kept.offer(readable[index], images[index].permute(1, 2, 0).numpy(), margin)
 
     def _write_mask(self, result: PhotoResult) -> None:
         job: ScreeningJob = self.state.job

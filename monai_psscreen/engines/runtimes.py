@@ -12,13 +12,14 @@ from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from monai_psscreen.errors import InputError
+from monai_psscreen.networks.backbones.backbone import Backbone
 from monai_psscreen.networks.inferer import to_device
 from monai_psscreen.store import StoredModel
+from monai_psscreen.workflows.scoring import FROZEN
 
 logger = logging.getLogger(__name__)
 
 ONNX_FILES = {"onnx": "model.onnx", "onnx-int8": "model.int8.onnx"}
-FEATURES = "features"
 _CUDA = "CUDAExecutionProvider"
 
 
@@ -29,6 +30,11 @@ def import_onnx(name: str) -> Any:
         raise InputError(
             f'ONNX needs the package {name}. In the project\'s folder, run: pip install ".[onnx]"'
         ) from error
+
+
+def is_inner_output(name: str) -> bool:
+    """Programs take a graph's outputs by position, so these stay within it, and :class:`OnnxNetwork` asks for them."""
+    return name == "features" or name.startswith(FROZEN)
 
 
 def runtime_device(*, runtime: str, device: torch.device) -> torch.device:
@@ -71,8 +77,33 @@ def screening_network(model: StoredModel, *, runtime: str, device: torch.device)
     return to_device(_fold_batch_norms(load_runtime(model, runtime=runtime, device=device)), device)
 
 
+def with_frozen_outputs(model: StoredModel, network: Any) -> Any:
+    """Let ``forward_outputs`` also give the frozen views' tensors, from which Grad-CAM needs only the heads."""
+    if isinstance(network, OnnxNetwork):
+        network.gives_frozen = True
+        return network
+    if model.structures or not isinstance(network.backbone, Backbone):
+        return network
+    # A user's own network is only known to take such tensors if it was trained on them.
+    takes_them = "." not in model.info.network.name or model.info.origin.settings.get("cached_views")
+    return _WithFrozenOutputs(network) if takes_them else network
+
+
+class _WithFrozenOutputs(nn.Module):
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.network = network
+        network.backbone.freeze("all")
+
+    def forward_outputs(self, image: torch.Tensor) -> dict[str, torch.Tensor]:
+        frozen = {name: tensor for view in self.network.frozen_views() for name, tensor in view(image).items()}
+        return self.network.forward_outputs(frozen) | {FROZEN + name: tensor for name, tensor in frozen.items()}
+
+
 class OnnxNetwork(nn.Module):
     """An exported network, with the methods of the original that screening uses."""
+
+    gives_frozen = False
 
     def __init__(self, path: Path, device: torch.device) -> None:
         super().__init__()
@@ -85,13 +116,14 @@ class OnnxNetwork(nn.Module):
             providers.insert(0, (_CUDA, {"device_id": device.index or 0}))
         onnx = import_onnx("onnx")
         model = onnx.load(path, load_external_data=False)
-        if any(FEATURES in node.output for node in model.graph.node):
-            model.graph.output.append(onnx.ValueInfoProto(name=FEATURES))
+        inner = [name for node in model.graph.node for name in node.output if is_inner_output(name)]
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in inner)
         self.session = runtime.InferenceSession(model.SerializeToString(), options, providers=providers)
         logger.info("Running %s with %s.", path.name, self.session.get_providers()[0])
 
     def forward_outputs(self, image: torch.Tensor) -> dict[str, torch.Tensor]:
         names = [output.name for output in self.session.get_outputs()]
+        names = [name for name in names if self.gives_frozen or not name.startswith(FROZEN)]
         values = self.session.run(names, {"image": image.contiguous().cpu().numpy()})
         return dict(zip(names, map(torch.from_numpy, values), strict=True))
 

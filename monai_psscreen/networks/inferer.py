@@ -44,6 +44,11 @@ class PhotoInferer(Inferer):
         """Within this, float32 is not rounded. A backward pass needs it too."""
         return without_tf32() if device.type == "cuda" and self.dtype(device) == torch.float32 else nullcontext()
 
+    def fast_blocks(self, device: torch.device) -> AbstractContextManager[None]:
+        """Within this, a transformer's blocks on the CPU run as ``auto`` has them, if that is the precision."""
+        is_faster = self.precision == "auto" and device.type == "cpu" and fastest_precision(device) == "bfloat16"
+        return blocks_in_bfloat16() if is_faster else nullcontext()
+
     def __call__(self, inputs: Any, network: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if torch.is_grad_enabled():
             return self._call(inputs, network, *args, **kwargs)
@@ -64,14 +69,10 @@ class PhotoInferer(Inferer):
         else:
             inputs = _channels_last(inputs)
             inputs = inputs.float().div_(255) if inputs.dtype == torch.uint8 else inputs.float()
-        with self._in_precision(device):
-            return network(inputs, *args, **kwargs)
-
-    def _in_precision(self, device: torch.device) -> AbstractContextManager[Any]:
-        if self.precision == "auto" and device.type == "cpu" and fastest_precision(device) == "bfloat16":
-            return blocks_in_bfloat16()
         dtype = self.dtype(device)
-        return self.exactness(device) if dtype == torch.float32 else torch.autocast(device.type, dtype)
+        context = self.exactness(device) if dtype == torch.float32 else torch.autocast(device.type, dtype)
+        with context, self.fast_blocks(device):
+            return network(inputs, *args, **kwargs)
 
 
 def _channels_last(tensor: torch.Tensor) -> torch.Tensor:

@@ -33,24 +33,39 @@ def disease_outputs(tasks: Tasks, probabilities: Mapping[str, np.ndarray]) -> di
 
 
 def task_maps(
-    method: str, attention: np.ndarray | None, pixels: np.ndarray, outputs: list[int], *, network: Callable[[], Any]
+    method: str,
+    attention: np.ndarray | None,
+    pixels: np.ndarray,
+    outputs: list[int],
+    *,
+    network: Callable[[], Any],
+    frozen: Mapping[str, np.ndarray] | None = None,
 ) -> np.ndarray:
     """The scoring pass's ``attention`` if it is asked for and there is any, or else Grad-CAM on ``network()``."""
     if method == "attention" and attention is not None:
         return attention[outputs]
-    return grad_cam(network(), pixels, outputs)
+    return grad_cam(network(), pixels, outputs, frozen)
 
 
-def grad_cam(network: Any, pixels: np.ndarray, outputs: Sequence[int]) -> np.ndarray:
+def grad_cam(
+    network: Any, pixels: np.ndarray, outputs: Sequence[int], frozen: Mapping[str, np.ndarray] | None = None
+) -> np.ndarray:
     """Grad-CAM (Selvaraju et al., 2017) on the backbone's last map: (outputs, height, width).
 
     Each position is weighted by its own gradient (HiResCAM; Draelos and Carin, 2020). After average pooling that is
     Grad-CAM exactly; after attention pooling, the gradient's mean over positions points away from the lesion.
     Gradients stop at that map, so one pass through the backbone serves all outputs.
+
+    Args:
+        frozen: what the frozen views made of the photo when it was scored, which spares that pass too.
     """
-    image = to_unit_range(to_tensor(pixels)[None].to(next(network.parameters()).device))
+    device = next(network.parameters()).device
+    image = to_unit_range(to_tensor(pixels)[None].to(device))
+    tensors = {name: torch.tensor(values, device=device)[None] for name, values in (frozen or {}).items()}
+    if tensors and not network.backbone.frozen_parts:  # They came from an exported copy of the network.
+        network.backbone.freeze("all")
     with torch.no_grad():
-        feature_maps, to_logits = network.cut_at_last_maps(image)
+        feature_maps, to_logits = network.cut_at_last_maps(tensors or image)
     with torch.enable_grad():
         for feature_map in feature_maps:
             feature_map.requires_grad_()

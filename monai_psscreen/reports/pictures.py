@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from monai_psscreen.data.folder_dataset import jpeg_uri
+from monai_psscreen.networks.inferer import PhotoInferer
 from monai_psscreen.reports.cup_outlines import COLOURS, svg_uri, trace_cup
 from monai_psscreen.reports.cut_offs import Disease
 from monai_psscreen.reports.heatmaps import (
@@ -29,6 +30,7 @@ from monai_psscreen.transforms.masks import read_mask
 from monai_psscreen.transforms.preparation import Box, Geometry, field_of_view, prepare_photo
 from monai_psscreen.transforms.readers.reading import PhotoError, read_reduced
 from monai_psscreen.utils.threads import map_in_threads
+from monai_psscreen.workflows.kept import KeptPhoto
 from monai_psscreen.workflows.screening import ScreeningJob
 
 # How many photos get each size, which keeps the page small enough for a browser.
@@ -70,7 +72,14 @@ class Pictures:
 
     @cached_property
     def _network(self) -> Any:
-        return self._job.model.load_network().to(self._job.settings.device)
+        return self._job.kept.network or self._job.model.load_network().to(self._job.settings.device)
+
+    def _prepared(self, name: str) -> KeptPhoto:
+        kept = self._job.kept.get(name)
+        if kept:
+            return kept
+        model, path, box = self._job.model, self._job.settings.dataset_dir / name, self._job.boxes.get(name)
+        return KeptPhoto(*prepare_photo(path, size=model.image_size, crop=model.crop, box=box), frozen={})
 
     def _enlarge(
         self, row: int, side: int, diseases: Sequence[Disease], attention: np.ndarray | None
@@ -95,8 +104,7 @@ class Pictures:
         has_ratio = result.measurements.get(CUP_TO_DISC) is not None
         if not has_ratio and not diseases:
             return
-        path, chosen = self._job.settings.dataset_dir / result.name, self._job.boxes.get(result.name)
-        pixels, geometry = prepare_photo(path, size=model.image_size, crop=model.crop, box=chosen)
+        pixels, geometry, frozen = self._prepared(result.name)
         left, top, width, height = geometry.window
         in_box = Geometry(original_size=(box.height, box.width), window=(left - box.left, top - box.top, width, height))
         if has_ratio:
@@ -105,7 +113,9 @@ class Pictures:
             return
         probabilities = {disease.name: self._predictions.probabilities[disease.name][row] for disease in diseases}
         outputs = list(disease_outputs(model.tasks, probabilities).values())
-        maps = task_maps(self._job.settings.heatmap, attention, pixels, outputs, network=lambda: self._network)
+        settings = self._job.settings
+        with PhotoInferer(precision=settings.precision).fast_blocks(settings.device):
+            maps = task_maps(settings.heatmap, attention, pixels, outputs, network=lambda: self._network, frozen=frozen)
         for disease, values in zip(diseases, maps, strict=True):
             heat = on_original(values, in_box, _fitted(box, _HEATMAP_SIDE))
             yield {"caption": f"Heatmap: {disease.title}", "src": _layer_uri(tint(heat)), "disease": disease.name}

@@ -13,6 +13,8 @@ from monai_psscreen.data.folder_dataset import PhotoResult
 from monai_psscreen.utils.distributed import rank
 from monai_psscreen.utils.files import writing
 
+_IN_MEMORY_ONLY = "frozen", "geometry", "mask"
+
 
 class Journal:
     """One line of JSON per file. Each process appends to a file of its own.
@@ -82,7 +84,7 @@ class Journal:
 
 
 def _encode(result: PhotoResult) -> dict[str, Any]:
-    content = {name: getattr(result, name) for name in result.__slots__ if name not in ("geometry", "mask")}  # type: ignore[attr-defined]
+    content = {name: getattr(result, name) for name in result.__slots__ if name not in _IN_MEMORY_ONLY}  # type: ignore[attr-defined]
     if result.logits is not None:
         content["logits"] = result.logits.tolist()
     if result.attention is not None:

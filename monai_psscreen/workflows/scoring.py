@@ -14,6 +14,9 @@ from monai_psscreen.transforms.masks import mask_on_original
 from monai_psscreen.utils.devices import send
 from monai_psscreen.utils.threads import map_in_threads
 
+# An output whose name starts with this is no result, but a tensor of the network's frozen views.
+FROZEN = "frozen_"
+
 
 @torch.no_grad()
 def run_network(
@@ -72,6 +75,8 @@ def _fill(result: PhotoResult, outputs: Mapping[str, np.ndarray], structures: Ma
     if not np.isfinite(outputs["logits"]).all():
         result.status, result.message = "failed", "the network's output is not finite; try --precision float32"
         return
+    result.frozen = {name.removeprefix(FROZEN): values for name, values in outputs.items() if name.startswith(FROZEN)}
+    outputs = {name: values for name, values in outputs.items() if not name.startswith(FROZEN)}
     result.logits, result.attention = outputs["logits"], outputs.get("attention")
     result.measurements = {name: round(float(value), 6) for name, value in outputs.items() if not value.ndim}
     if "features" in outputs:

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from monai_psscreen.data.folder_dataset import OK, PhotoResult, file_stamp, fingerprint
@@ -26,6 +26,7 @@ from monai_psscreen.transforms.readers.reading import JPEG_SUFFIXES, PhotoError,
 from monai_psscreen.utils.results import EARLIER
 from monai_psscreen.utils.text import fold
 from monai_psscreen.workflows.journal import Journal
+from monai_psscreen.workflows.kept import KeptPhotos
 
 logger = logging.getLogger(__name__)
 
@@ -45,6 +46,7 @@ class ScreeningJob:
         masks: the path of each file's mask within the output folder, for a model that segments.
         roster: the files' patients, visits and eyes.
         journal: the rows so far.
+        kept: what scoring has left for the report.
     """
 
     settings: InferenceSettings
@@ -55,6 +57,7 @@ class ScreeningJob:
     masks: dict[str, str]
     roster: Roster
     journal: Journal
+    kept: KeptPhotos = field(default_factory=KeptPhotos)
 
     def remaining(self) -> list[str]:
         """The files that an interrupted run has not scored as they are now."""

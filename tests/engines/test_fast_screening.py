@@ -1,10 +1,20 @@
 """What makes screening fast changes next to nothing in its results."""
 
+import re
+import shutil
+
+import numpy as np
 import pytest
 import torch
 
+from monai_psscreen.data.folder_dataset import PhotoResult
 from monai_psscreen.engines import PhotoInferer
-from monai_psscreen.networks import ProbeNet
+from monai_psscreen.networks import ProbeNet, TwoViewNet
+from monai_psscreen.networks.robust.views import EyeView
+from monai_psscreen.store import StoredModel, describe
+from monai_psscreen.tasks import DEFAULT_TASKS
+from monai_psscreen.workflows.kept import KeptPhotos
+from tests.helpers import screen
 
 
 @pytest.mark.parametrize(("processor", "rounds"), [({"avx512_bf16": True}, True), ({}, False)])
@@ -20,3 +30,39 @@ def test_only_scoring_rounds_a_transformers_blocks_and_only_where_that_is_faster
     assert default.dtype == torch.float32 and torch.equal(default, exact) != rounds
     torch.testing.assert_close(default, exact, atol=0.01, rtol=0)
     torch.testing.assert_close(PhotoInferer()(images, network.forward_outputs)["features"], exact)
+
+
+def pictures(folder):
+    return re.findall(r"data:image/[^\"]+", (folder / "report.html").read_text())
+
+
+def test_the_report_runs_the_backbone_only_for_photos_that_were_not_kept(sites, tmp_path, monkeypatch):
+    torch.manual_seed(0)
+    outputs = TwoViewNet.output_arguments(DEFAULT_TASKS)
+    network = TwoViewNet(backbone="test_vit", image_size=(64, 64), head_width=8, head_pool=1, cup_ratio=True, **outputs)
+    StoredModel(tmp_path).save(network, describe(network, DEFAULT_TASKS, image_size=(64, 64)))
+    photos = shutil.copytree(sites.photos, tmp_path / "photos", ignore=shutil.ignore_patterns("00[2-9]*", "01*"))
+    passes = []
+
+    def count(module, inputs, _):
+        if isinstance(module, EyeView):
+            passes.append(len(inputs[0]))
+
+    with torch.nn.modules.module.register_module_forward_hook(count):
+        screen(tmp_path, photos, tmp_path / "kept", report=True, batch_size=1)
+        assert sum(passes) == 4
+        monkeypatch.setattr("monai_psscreen.workflows.kept._MAX_BYTES", 0)
+        screen(tmp_path, photos, tmp_path / "again", report=True, batch_size=1)
+        assert sum(passes) == 4 + 8
+    assert pictures(tmp_path / "kept") == pictures(tmp_path / "again")
+    assert sum("webp" in picture for picture in pictures(tmp_path / "kept")) >= 4
+
+
+def test_the_most_urgent_photos_are_kept(monkeypatch):
+    monkeypatch.setattr("monai_psscreen.workflows.kept._MAX_BYTES", 30)
+    kept, urgencies = KeptPhotos(), np.random.default_rng(0).permutation(20)
+    for urgency in urgencies:
+        result = PhotoResult(name=str(urgency), frozen={"whole": np.zeros(4, np.uint8)})
+        kept.offer(result, np.full(6, urgency, np.uint8), urgency)
+    assert [urgency for urgency in range(20) if kept.get(str(urgency))] == [17, 18, 19]
+    assert kept.get("18").pixels[0] == 18
