@@ -1,6 +1,6 @@
 """How time and peak memory grow with ten times the photos. Needs Linux.
 
-    python benchmarks/scale.py [check] [screen]
+    python benchmarks/scale.py [check] [screen] [read]
 
 Photos and model are small, so that what grows with their number is not hidden behind the work on each.
 """
@@ -11,6 +11,9 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
+import tracemalloc
+from collections.abc import Callable
 from pathlib import Path
 
 import cv2
@@ -18,6 +21,9 @@ import numpy as np
 
 from monai_psscreen import store
 from monai_psscreen.apps.init import bundle_template
+from monai_psscreen.data.labels.folders import PhotoIndex
+from monai_psscreen.data.labels.sidecars import Sidecars
+from monai_psscreen.data.labels.tables import read_table
 from monai_psscreen.data.synthetic import Camera, draw_findings, draw_fundus
 from monai_psscreen.networks import PSScreenNet
 from monai_psscreen.tasks import DEFAULT_TASKS
@@ -95,9 +101,41 @@ def screen(folder: Path) -> None:
     print("ratios: rate {:.2f}, memory {:.2f}".format(*np.divide(results[1], results[0])))
 
 
+def cost(work: Callable[[], object]) -> tuple[float, float]:
+    """The least CPU seconds of three runs, and the peak megabytes of a fourth, because tracing slows it."""
+    seconds = min(timeit.repeat(work, timer=time.process_time, repeat=3, number=1))
+    tracemalloc.start()
+    work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return seconds, peak / 2**20
+
+
+def reading_costs(folder: Path, count: int) -> dict[str, tuple[float, float]]:
+    """All photos have one name, so only their folders tell them apart."""
+    names = [f"P{index // 2}/{('OD', 'OS')[index % 2]}/image.jpg" for index in range(count)]
+    for name in names:
+        (folder / name).parent.mkdir(parents=True)
+        (folder / name).touch()
+    table = folder / "labels.csv"
+    table.write_text("image,patient,note\n" + "".join(f"{name},{name.partition('/')[0]},none\n" for name in names))
+    return {
+        "read a table": cost(lambda: read_table(table, ["image", "patient"])),
+        "match its photos": cost(lambda: list(map(PhotoIndex.of_folder(folder).find, names))),
+        "match their masks": cost(lambda: list(map(Sidecars(folder, names).find, names))),
+    }
+
+
+def read(folder: Path) -> None:
+    few, many = (reading_costs(folder / str(count), count) for count in (1_000, 10_000))
+    for step, (seconds, megabytes) in many.items():
+        ratios = "time {:.1f}, memory {:.1f}".format(*np.divide(many[step], few[step]))
+        print(f"{step}, 10000 rows: {seconds:.2f} CPU s, {megabytes:.0f} MB; ratios to 1000 rows: {ratios}")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("work", nargs="*", default=["check", "screen"], help="check or screen")
+    parser.add_argument("work", nargs="*", default=["check", "screen", "read"], help="check, screen or read")
     for work in parser.parse_args().work:
         with tempfile.TemporaryDirectory() as name:
-            {"check": check, "screen": screen}[work](Path(name))
+            {"check": check, "screen": screen, "read": read}[work](Path(name))

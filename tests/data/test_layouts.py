@@ -285,6 +285,12 @@ def test_the_authors_split_of_a_download(shared, tmp_path):
     assert collection.left_out == {"public": {"not in the authors' split tables": 1}}
 
 
+def test_an_authors_table_saved_again_by_a_spreadsheet(tmp_path):
+    build(tmp_path / "root", {"a.png": None, "own.csv": "Labels\nn;g;c;a;h;m;d;file\n0;1;-1;-1;-1;-1;2;a.png\n"})
+    (record,) = load(tmp_path, "psscreen", root=None, images="root", table="root/own.csv").records
+    assert record.labels == {"normal": (0,), "glaucoma": (1,), TASKS["D"]: (2,)}
+
+
 def test_the_authors_own_folder(shared, tmp_path):
     """With every tenth row of each of their tables."""
     for table in (shared / "data/paper-splits").rglob("*.csv"):

@@ -36,12 +36,14 @@ class Table:
     Args:
         spanning: the cells that hold both a line break and the separator, with their rows' numbers.
         joined: the rows which, without their quotes, would be several whole rows.
+        headings: those of all its columns, folded.
     """
 
     path: Path
     rows: list[Row]
     spanning: Sequence[tuple[int, str]] = ()
     joined: Sequence[int] = ()
+    headings: Sequence[str] = ()
 
     def rows_hiding(self, is_lost: Callable[[str], bool]) -> list[int]:
         """The rows in which a cell has swallowed something that should have been a cell of its own."""
@@ -98,7 +100,7 @@ def read_table(
             spanning += [(number, cell) for cell in cells if _has_break(cell) and set(cell) & set(separators)]
             if _is_several_rows(cells, separators[0], len(header.headings)):
                 joined.append(number)
-    return Table(path, rows, spanning, joined)
+    return Table(path, rows, spanning, joined, header.headings)
 
 
 def _has_break(cell: str) -> bool:

@@ -9,7 +9,7 @@ from monai_psscreen.data.labels.folders import PhotoIndex, without_suffix
 from monai_psscreen.data.labels.layouts.download import GRADES, Download
 from monai_psscreen.data.labels.layouts.odir import three_classes
 from monai_psscreen.data.labels.sources import LEFT_OUT, Source
-from monai_psscreen.data.labels.tables import Row, Table, read_grid, read_table
+from monai_psscreen.data.labels.tables import Row, Table, read_table
 from monai_psscreen.errors import InputError
 from monai_psscreen.utils.text import fold, fold_value
 
@@ -99,12 +99,12 @@ def psscreen(download: Download) -> list[Source]:
 
 
 def _read(path: Path) -> Table:
-    """The table with its first column as ``image`` and its grade as ``D``."""
-    header = next(iter(read_grid(path)), (0, ["image"]))[1]
-    grade_columns = ["D"] if "D" in header else _ONE_HOT_GRADES
-    table = read_table(path, [header[0], *"NGCAHM", *grade_columns])
+    """The table with its grade as ``D``, and as ``image`` its first column that is no label. That one's name varies."""
+    headings = read_table(path, [*"NGCAHM"]).headings
+    image = next((name for name in headings if name not in map(fold, [*_LETTERS, *_ONE_HOT_GRADES])), "image")
+    table = read_table(path, [image, *"NGCAHM", *(["D"] if "d" in headings else _ONE_HOT_GRADES)])
     for number, cells in table.rows:
-        cells["image"] = cells[header[0]]
+        cells["image"] = cells[image]
         if "D" not in cells:
             codes = [fold_value(cells[column]) for column in _ONE_HOT_GRADES]
             if set(codes) != {"-1"} and sorted(codes) != ["0", "0", "0", "0", "1"]:
