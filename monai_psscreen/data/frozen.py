@@ -4,7 +4,8 @@ import copy
 import hashlib
 import inspect
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -21,6 +22,7 @@ from monai_psscreen.networks.precision import at_precision, fastest_precision
 from monai_psscreen.networks.view import FrozenView
 from monai_psscreen.transforms.augmentation import RandFundusAugmentd, to_unit_range
 from monai_psscreen.transforms.dictionary import to_tensor
+from monai_psscreen.transforms.readers.reading import PhotoError
 from monai_psscreen.utils.threads import map_in_threads
 
 logger = logging.getLogger(__name__)
@@ -109,12 +111,20 @@ class FrozenFeatureDataset(PhotoDataset):
             for key, augmentation in self._augmentations(item, view).items():
                 record = read_entry(self._feature_entry(item, view, augmentation), (1,), view.layout)
                 if record is None:
-                    record = self._compute([item], view, augmentation, torch.device("cpu"))
+                    record = self._compute([item], self._photos([item]), view, augmentation)
                 loaded.setdefault(key, {}).update(_as_tensors(record))
         return loaded
 
     def fill_cache(self) -> None:
+        # A GPU takes photos as fast as they are decoded, so it need not wait for all of them. A CPU would then come to
+        # an unreadable one only after hours. Such photos are named below, all at once.
+        if self._device.type != "cpu":
+            with suppress(PhotoError):
+                self._fill_views()
         super().fill_cache()
+        self._fill_views()
+
+    def _fill_views(self) -> None:
         for view in self._views:
             missing: dict[int, dict[Path, dict[str, Any]]] = {}
             for item in self._in_own_order():
@@ -132,13 +142,17 @@ class FrozenFeatureDataset(PhotoDataset):
         entries = tqdm(items, "Frozen features", leave=False, unit="photo", disable=quiet)
         # Each entry is looked for again as it comes up, because another rank or run may have got there first.
         waiting = (items[entry] for entry in entries if not entry.exists())
-        for batch in iter(lambda: list(islice(waiting, default_batch_size(self._device))), []):
-            self._compute(batch, view, augmentation, self._device)
+        batch_size = default_batch_size(self._device)
+        batches = iter(lambda: list(islice(waiting, batch_size)), [])
+        for batch, photos in _one_ahead((batch, self._photos(batch)) for batch in batches):
+            self._compute(batch, photos.to(self._device), view, augmentation)
+
+    def _photos(self, items: list[Any]) -> torch.Tensor:
+        return torch.stack([to_tensor(pixels) for pixels in map_in_threads(self._pixels, items)])
 
     @torch.no_grad()
-    def _compute(self, items: list[Any], view: _CachedView, augmentation: int, device: torch.device) -> np.ndarray:
-        photos = torch.stack([to_tensor(pixels) for pixels in map_in_threads(self._pixels, items)])
-        photos, randoms = to_unit_range(photos.to(device)), []
+    def _compute(self, items: list[Any], photos: torch.Tensor, view: _CachedView, augmentation: int) -> np.ndarray:
+        photos, randoms = to_unit_range(photos), []
         seeds = [(int(item["fingerprint"][:8], 16) + augmentation) % 2**32 for item in items]
         if augmentation and self._cameras:
             randoms = [np.random.default_rng(seed) for seed in seeds]
@@ -146,13 +160,22 @@ class FrozenFeatureDataset(PhotoDataset):
             for index, seed in enumerate(seeds):
                 augment: Any = RandFundusAugmentd("image").set_random_state(seed)
                 photos[index] = augment({"image": photos[index]})["image"]
-        with at_precision(view.frozen, device, self._precision):
+        with at_precision(view.frozen, photos.device, self._precision):
             records = _as_records(view.frozen(photos, randoms))
         if not np.isfinite(records.view(np.float16)).all():
             raise InputError("This backbone's features do not fit the cache's float16. Set cached_views to 0.")
         for index, item in enumerate(items):
             write_entry(self._feature_entry(item, view, augmentation), records[index : index + 1])
         return records
+
+
+def _one_ahead(batches: Iterator[Any]) -> Iterator[Any]:
+    """Another thread gets the next batch ready while this one is in use."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, batches, None)
+        while coming.result() is not None:
+            batch, coming = coming.result(), pool.submit(next, batches, None)
+            yield batch
 
 
 def _as_records(tensors: dict[str, torch.Tensor]) -> np.ndarray:

@@ -13,7 +13,7 @@ import pytest
 import torch
 from ignite.engine import Events
 
-from monai_psscreen import Screener
+from monai_psscreen import InputError, Screener
 from monai_psscreen.cli import main
 from monai_psscreen.store import StoredModel
 from tests.helpers import (
@@ -142,6 +142,15 @@ def test_fine_tuning_on_one_task_keeps_the_backbone(model, recipe, tmp_path):
     run(*recipe[0], bundle_root=tmp_path, finetune=model, **recipe[1] | {"datasets": datasets})
     changed = [name for name, value in weights(model).items() if not torch.equal(value, weights(tmp_path)[name])]
     assert changed and not [name for name in changed if name.startswith("backbone")]
+
+
+def test_filling_the_cache_names_every_unreadable_photo(brief, tmp_path):
+    entry = draw_discs(tmp_path, masks=0) | {"masks": None, "split": "train"}
+    for name in ("003", "020"):
+        (tmp_path / f"images/{name}.jpg").write_text(name)
+    settings = brief | {"backbone": "test_vit", "datasets": write_datasets(tmp_path / "datasets.yaml", entry)}
+    with pytest.raises(InputError, match=r"2 photo\(s\) cannot be read"):
+        run("train", "quick", "robust", bundle_root=tmp_path, **settings)
 
 
 def test_float16_with_checkpointing_resumes(brief, tmp_path):
