@@ -8,6 +8,7 @@ from scipy import ndimage
 BACKGROUND = "background"
 UNKNOWN_PIXEL = 255
 CUP_TO_DISC = "vertical_cup_to_disc_ratio"
+NO_DISC_IN_MASK = "no optic disc was found"
 
 
 def regions(structures: Iterable[str]) -> dict[str, list[int]]:

@@ -14,7 +14,7 @@ from monai_psscreen.data import Collection
 from monai_psscreen.decisions import Decisions
 from monai_psscreen.metrics.summary import format_summary, summarize
 from monai_psscreen.networks.inferer import PhotoInferer, to_device
-from monai_psscreen.structures import overlaps, regions
+from monai_psscreen.structures import CUP_TO_DISC, cup_to_disc_ratio, has_cup_and_disc, overlaps, regions
 from monai_psscreen.tasks import Tasks
 from monai_psscreen.transforms.masks import mask_on_original
 from monai_psscreen.utils.devices import tune_for
@@ -29,8 +29,9 @@ logger = logging.getLogger(__name__)
 class ScreeningEvaluator(SupervisedEvaluator):
     """Score one split, across all ranks, on the labels that each dataset gives.
 
-    Afterwards ``state.logits`` holds every photo's logits, ``state.metric_details`` the content of
-    :func:`compute_screening_metrics`, and ``state.metrics`` the defined ones of mF, mQWK and mAUC over all datasets.
+    Afterwards ``state.logits`` holds every photo's logits, ``state.measurements`` its other numbers by name,
+    ``state.metric_details`` the content of :func:`compute_screening_metrics`, and ``state.metrics`` the defined ones
+    of mF, mQWK and mAUC over all datasets.
 
     Args:
         val_data_loader: yields ``image`` and ``index`` for the items of ``collection.items(split)``.
@@ -72,6 +73,7 @@ class ScreeningEvaluator(SupervisedEvaluator):
         self._overlaps: dict[int, dict[str, tuple[float, float]]] = {}
         self._indices: list[int] = []
         self._batches: list[Scored] = []
+        self._measured: list[dict[str, np.ndarray]] = []
         self.add_event_handler(Events.STARTED, lambda: tune_for(device))
         self.add_event_handler(Events.EPOCH_COMPLETED, self._score)
         self.add_event_handler(Events.COMPLETED, self._log)
@@ -80,6 +82,7 @@ class ScreeningEvaluator(SupervisedEvaluator):
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
         self._indices.clear()
         self._batches.clear()
+        self._measured.clear()
         if self._records:
             if self._fill_cache:
                 cast(Any, self.data_loader).dataset.fill_cache()
@@ -92,6 +95,10 @@ class ScreeningEvaluator(SupervisedEvaluator):
         indices = batchdata["index"].tolist()
         self._indices += indices
         self._batches.append(Scored.of(outputs))
+        self._measured.append({name: values for name, values in outputs.items() if values.ndim == 1})
+        if has_cup_and_disc(self._structures):
+            ratios = [cup_to_disc_ratio(mask.argmax(0), self._structures) for mask in outputs["masks"]]
+            self._measured[-1][CUP_TO_DISC] = np.array(ratios, float)
         if self._structures:
             masks = dict(zip(indices, outputs["masks"], strict=True))
             labelled = [index for index in indices if self._records[index].mask]
@@ -109,6 +116,10 @@ class ScreeningEvaluator(SupervisedEvaluator):
         # The ranks' shares are padded to one length, so a photo may have been scored twice.
         once_each = np.unique(np.concatenate(from_all(self._indices)), return_index=True)[1]
         logits = scored.logits[once_each]
+        measured = [batch for batches in from_all(self._measured) for batch in batches]
+        self.state.measurements = {
+            name: np.concatenate([batch[name] for batch in measured])[once_each] for name in measured[0]
+        }
         self.state.pooled_features = scored.pooled_features[once_each] if scored.pooled_features.size else None
 
         records = self._records

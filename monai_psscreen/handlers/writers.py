@@ -5,6 +5,7 @@ from typing import Any
 from ignite.engine import Engine, Events
 
 from monai_psscreen.reports.evaluation_files import write_evaluation
+from monai_psscreen.reports.referrals import Outputs, screen_evaluation
 from monai_psscreen.reports.screening_files import write_screening
 from monai_psscreen.utils.distributed import is_main
 from monai_psscreen.workflows import Evaluation
@@ -23,16 +24,18 @@ class EvaluationWriter:
     def attach(self, engine: Engine) -> None:
         if is_main():
             # This comes first, so that its warnings stand above the figures in the log.
-            engine.add_event_handler(Events.EPOCH_COMPLETED, self._check_shift)
+            engine.add_event_handler(Events.EPOCH_COMPLETED, self._screen)
             engine.add_event_handler(Events.COMPLETED, self._write)
 
-    def _check_shift(self, engine: Any) -> None:
-        engine.state.shift = self._evaluation.shift(engine.state.scores, engine.state.pooled_features)
-        for dataset, shift in engine.state.shift.items():
+    def _screen(self, engine: Any) -> None:
+        state = engine.state
+        outputs = Outputs(state.logits, state.pooled_features, state.measurements)
+        state.screened = screen_evaluation(self._evaluation, state.scores, outputs)
+        for dataset, shift in state.screened.shift.items():
             shift.log(f"{dataset}: ")
 
     def _write(self, engine: Any) -> None:
-        write_evaluation(self._evaluation, engine.state.scores, engine.state.shift)
+        write_evaluation(self._evaluation, engine.state.screened)
 
 
 class ScreeningWriter:

@@ -2,12 +2,34 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
 from monai_psscreen.decisions import Decisions
+from monai_psscreen.metrics.visits import NO_REFERRAL, REFER, RETAKE
 from monai_psscreen.tasks import Tasks
+
+NO_RESULT = -1
+DECISION_CODES = {REFER: 1, RETAKE: NO_RESULT, NO_REFERRAL: 0}
+
+
+class Need(IntEnum):
+    """Whether the labels call for a referral. Of two eyes, the higher value counts."""
+
+    NO = 0  # Every disease that refers is ruled out.
+    UNKNOWN = 1  # No finding is labelled, but some disease that refers has no label.
+    MAYBE = 2  # A finding is labelled, but not whether it is a referable one.
+    YES = 3
+
+
+class Visits(NamedTuple):
+    """For each photo, its visit's name among the patient's visits, ``Need``, and one of ``DECISION_CODES``."""
+
+    ids: np.ndarray
+    needs: np.ndarray
+    decisions: np.ndarray
 
 
 class TaskScores(NamedTuple):
@@ -43,6 +65,8 @@ class Scores:
 
     Args:
         overlaps: by structure, each photo's Dice and IoU (photos, 2); NaN where they are undefined.
+        weights: how many photos of the population each stands for; None if the sample is not weighted.
+        visits, messages: screening's decisions, and its warning for each photo; None in training.
     """
 
     tasks: dict[str, TaskScores]
@@ -51,6 +75,9 @@ class Scores:
     groups: Mapping[str, str]
     subgroups: dict[str, np.ndarray] = field(default_factory=dict)
     overlaps: dict[str, np.ndarray] = field(default_factory=dict)
+    weights: np.ndarray | None = None
+    visits: Visits | None = None
+    messages: np.ndarray | None = None
 
     @classmethod
     def from_logits(
@@ -85,7 +112,13 @@ class Scores:
             groups=self.groups,
             subgroups={column: values[rows] for column, values in self.subgroups.items()},
             overlaps={name: values[rows] for name, values in self.overlaps.items()},
+            weights=None if self.weights is None else self.weights[rows],
+            visits=None if self.visits is None else Visits(*(array[rows] for array in self.visits)),
+            messages=None if self.messages is None else self.messages[rows],
         )
+
+    def sample_weights(self) -> np.ndarray:
+        return np.ones(len(self.datasets)) if self.weights is None else self.weights
 
     def by_dataset(self) -> dict[str, np.ndarray]:
         """The rows of each dataset."""
@@ -93,6 +126,18 @@ class Scores:
 
     def patient_numbers(self) -> np.ndarray:
         """Each photo's patient, numbered from 0 across datasets."""
-        numbers: dict[tuple[str, str], int] = {}
-        units = zip(self.datasets, self.patients, strict=True)
-        return np.array([numbers.setdefault(unit, len(numbers)) for unit in units], int)
+        return numbered(self.datasets, self.patients)
+
+    def one_of_each_visit(self, rows: np.ndarray) -> np.ndarray:
+        """Of a visit's photos, the one with the least weight: a visit is in a sample if any of its photos is."""
+        if self.visits is None:
+            return rows
+        rows = rows[np.argsort(self.sample_weights()[rows], kind="stable")]
+        visits = numbered(self.datasets[rows], self.patients[rows], self.visits.ids[rows])
+        return np.sort(rows[np.unique(visits, return_index=True)[1]])
+
+
+def numbered(*columns: np.ndarray) -> np.ndarray:
+    """A number from 0 for each row, which rows with the same values share."""
+    numbers: dict[tuple[object, ...], int] = {}
+    return np.array([numbers.setdefault(values, len(numbers)) for values in zip(*columns, strict=True)], int)

@@ -46,7 +46,7 @@ def compute_screening_metrics(
 
 
 def summarize(scores: Scores) -> dict[str, Any]:
-    statistics = paper_statistics(scores, np.ones((1, len(scores.datasets))))
+    statistics = paper_statistics(scores, scores.sample_weights()[None])
     figures = {key: as_figure(values[0]) for key, values in statistics.items()}
     return {"groups": {}, "datasets": {}} | nest(sample_sizes(scores) | figures)
 

@@ -4,6 +4,8 @@ Weights are (weightings, photos) and results are (weightings,), NaN where the la
 weights, each result equals scikit-learn's on the photos repeated that often.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from monai_psscreen.metrics.scores import Scores, TaskScores
@@ -11,6 +13,21 @@ from monai_psscreen.metrics.scores import Scores, TaskScores
 
 def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
     return np.divide(numerator, denominator, out=np.full(np.shape(numerator), np.nan), where=denominator > 0)
+
+
+class Share(NamedTuple):
+    """The share of the rows ``among`` that have the ``outcome``.
+
+    Args:
+        is_predictive: whether ``among`` follows from the decisions and the outcome from the labels, as for PPV.
+    """
+
+    outcome: np.ndarray
+    among: np.ndarray
+    is_predictive: bool = False
+
+    def value(self, weights: np.ndarray) -> np.ndarray:
+        return ratio(weights @ (self.outcome & self.among), weights @ self.among)
 
 
 def defined_mean(values: np.ndarray | list[np.ndarray], axis: int = 0) -> np.ndarray:
@@ -62,25 +79,33 @@ def auc(binary: TaskScores, weights: np.ndarray) -> np.ndarray:
     return ratio(wins, running[:, -1] * weights[:, positives].sum(1))
 
 
+def screening_shares(binary: TaskScores) -> dict[str, Share]:
+    """A decision that is neither 0 nor 1 is right for nobody."""
+    well, ill = binary.exact & binary.possible.T
+    cleared, flagged = binary.decisions == 0, binary.decisions == 1
+    return {
+        "sensitivity": Share(flagged, ill),
+        "specificity": Share(cleared, well),
+        "PPV": Share(ill, flagged & binary.exact, is_predictive=True),
+        "NPV": Share(well, cleared & binary.exact, is_predictive=True),
+    }
+
+
 def screening_metrics(binary: TaskScores, weights: np.ndarray, prevalence: float | None) -> dict[str, np.ndarray]:
     """Sensitivity, specificity and predictive values, in the sample and at a stated prevalence.
 
     With one class, a predictive value would be 0 or 1 whatever the model did, so it is undefined.
     """
-    true_negative, false_positive, false_negative, true_positive = confusion(binary, weights).reshape(-1, 4).T
-    sensitivity = ratio(true_positive, true_positive + false_negative)
-    specificity = ratio(true_negative, true_negative + false_positive)
-    both_classes = np.where(np.isfinite(sensitivity + specificity), 1, np.nan)
-    metrics = {
-        "sensitivity": sensitivity,
-        "specificity": specificity,
-        "PPV": ratio(true_positive, true_positive + false_positive) * both_classes,
-        "NPV": ratio(true_negative, true_negative + false_negative) * both_classes,
-    }
+    shares = screening_shares(binary)
+    metrics = {name: share.value(weights) for name, share in shares.items()}
+    both_classes = np.where(np.isfinite(metrics["sensitivity"] + metrics["specificity"]), 1, np.nan)
+    metrics |= {name: metrics[name] * both_classes for name in ("PPV", "NPV")}
     if prevalence is not None:
-        found, cleared = prevalence * sensitivity, (1 - prevalence) * specificity
-        metrics["PPV_at_prevalence"] = ratio(found, found + (1 - prevalence) - cleared)
-        metrics["NPV_at_prevalence"] = ratio(cleared, cleared + prevalence - found)
+        (flagged, ill, _), (cleared, well, _) = shares["sensitivity"], shares["specificity"]
+        found, missed = (prevalence * Share(each, ill).value(weights) for each in (flagged, cleared))
+        alarmed, spared = ((1 - prevalence) * Share(each, well).value(weights) for each in (flagged, cleared))
+        metrics["PPV_at_prevalence"] = ratio(found, found + alarmed)
+        metrics["NPV_at_prevalence"] = ratio(spared, spared + missed)
     return metrics
 
 

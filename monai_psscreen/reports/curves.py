@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.calibration import calibration_curve
 from sklearn.metrics import roc_curve
 
 from monai_psscreen.metrics.scores import TaskScores
@@ -16,19 +15,24 @@ class Curve(NamedTuple):
     marked: list[list[float]]
 
 
-def curves(binary: TaskScores, *, reliability: bool) -> dict[str, Curve]:
+def curves(binary: TaskScores, weights: np.ndarray) -> dict[str, Curve]:
     """The ``roc`` curve, marked where the model decides, and the ``reliability`` curve. One class gives neither."""
-    settled = binary.take(binary.exact)
+    settled, weights = binary.take(binary.exact), weights[binary.exact]
     truth, probability = settled.possible[:, 1], settled.probabilities[:, 1].clip(0, 1)
     if not 0 < truth.sum() < len(truth):
         return {}
-    decided = _points([settled.decisions[~truth].mean()], [settled.decisions[truth].mean()])
-    found = {"roc": Curve(_points(*roc_curve(truth, probability)[:2]), decided)}
-    if reliability:
-        bins = int(np.clip(len(truth) // 15, 2, 10))
-        points = _points(*calibration_curve(truth, probability, n_bins=bins, strategy="quantile")[::-1])
-        found["reliability"] = Curve(points, points)
-    return found
+
+    def means(values: np.ndarray, *parts: np.ndarray) -> list[float]:
+        return [np.average(values[part], weights=weights[part]) for part in parts]
+
+    roc = _points(*roc_curve(truth, probability, sample_weight=weights)[:2])
+    decided = _points(means(settled.decisions, ~truth), means(settled.decisions, truth))
+    # scikit-learn's calibration_curve takes no weights. As there, photos with one chance share a bin.
+    edges = np.quantile(probability, np.linspace(0, 1, np.clip(len(truth) // 15, 2, 10) + 1)[1:-1])
+    bin_of = np.searchsorted(edges, probability)
+    bins = [bin_of == each for each in np.unique(bin_of)]
+    reliability = _points(means(probability, *bins), means(truth, *bins))
+    return {"roc": Curve(roc, decided), "reliability": Curve(reliability, reliability)}
 
 
 def _points(*axes: np.ndarray | list[float]) -> list[list[float]]:

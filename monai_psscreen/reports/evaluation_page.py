@@ -1,154 +1,185 @@
-"""The evaluation report: one table of sites by diseases, which leads to each one's figures, curves and mistakes."""
+"""The evaluation report: who would be sent home, a table of sites by diseases, and each site's details."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from monai_psscreen.data.labels.datasets_file import StudyFacts
 from monai_psscreen.metrics.bootstrap import Estimate
-from monai_psscreen.metrics.clinical import MAX_SUBGROUPS, ClinicalMetrics
+from monai_psscreen.metrics.clinical import NOT_NORMAL, ClinicalMetrics
 from monai_psscreen.metrics.referral import REFERRAL
-from monai_psscreen.metrics.summary import MASKS, Key, sample_sizes
+from monai_psscreen.metrics.subgroups import MIN_PATIENTS
+from monai_psscreen.metrics.summary import MASKS, Key
 from monai_psscreen.metrics.weighted import confusion
 from monai_psscreen.reports.curves import curves
 from monai_psscreen.reports.cut_offs import describe_diseases
 from monai_psscreen.reports.mistakes import Mistakes
 from monai_psscreen.reports.pages import write_report
+from monai_psscreen.reports.referrals import Screened
+from monai_psscreen.tasks import NORMAL
 from monai_psscreen.workflows import Evaluation
-from monai_psscreen.workflows.shift_report import ShiftReport
 
 
 class Row(NamedTuple):
     """A row of figures by their names, and the ``counts`` that they rest on.
 
     Args:
+        name: its key in ``metrics.json``.
         grade: from which a graded task counts as positive here.
         subgroup: its column and value; empty for the whole site.
+        differences: from the subgroup ``reference``.
     """
 
+    name: str
     grade: int | None
     subgroup: Key
     counts: dict[str, int]
     figures: dict[str, Estimate]
+    reference: str | None
+    differences: dict[str, Estimate]
 
 
 def write_evaluation_page(
     path: Path,
     evaluation: Evaluation,
+    screened: Screened,
     metrics: ClinicalMetrics,
     estimates: Mapping[Key, Estimate],
-    counts: Mapping[str, Mapping[str, int | None]],
-    shift: Mapping[str, ShiftReport],
+    content: Mapping[str, Any],
 ) -> None:
-    scores, results = metrics.scores, _Results(evaluation, metrics, estimates)
-    sites = [
-        {
-            "name": dataset,
-            "group": scores.groups[dataset],
-            **counts[dataset],
-            "units": len(set(scores.patients[rows])),  # These are patients, and photos that have none.
-            "left_out": evaluation.collection.left_out[dataset],
-            "shift": shift[dataset],
-            "results": results.of(dataset, rows),
-            "structures": results.of_masks(dataset),
-        }
-        for dataset, rows in scores.by_dataset().items()
-    ]
+    """``content`` is that of ``metrics.json``."""
+    results = _Results(evaluation, screened, metrics, estimates)
+    sites: list[dict[str, Any]] = []
+    for dataset, rows in screened.scores.by_dataset().items():
+        months = sorted({date[:7] for date in screened.dates[rows] if date})
+        masks = content["datasets"].get(dataset, {}).get(MASKS, {})
+        sites.append(
+            {
+                "name": dataset,
+                "group": screened.scores.groups[dataset],
+                **content["counts"][dataset],
+                "months": list(dict.fromkeys(months[:1] + months[-1:])),
+                "left_out": _left_out(content["left_out"][dataset], is_shared=not evaluation.settings.mistakes),
+                "corrected": content["corrected_labels"].get(dataset, {}),
+                "flow": content["flow"][dataset],
+                "ungradable": estimates["flow", dataset, "ungradable"],
+                "subgroups": {
+                    (column, value): part["counts"][dataset]
+                    for column, by_value in content.get("subgroups", {}).items()
+                    for value, part in by_value.items()
+                    if dataset in part["counts"]
+                },
+                "shift": screened.shift[dataset],
+                "results": results.of(dataset),
+                "structures": {
+                    name: (mask["n"], results.figures["datasets", dataset, MASKS, name]) for name, mask in masks.items()
+                },
+            }
+        )
+    site_warnings = _by_sites({site: each.warnings for site, each in screened.shift.items()})
     write_report(
         path,
         "evaluation.html",
         evaluation,
-        _site_notes(shift) + _notes(evaluation, metrics),
+        content["cautions"],
         diseases=results.diseases,
-        titles={name: task.display_name for name, task in evaluation.model.tasks.items()} | {REFERRAL: "Referral"},
+        titles={disease.name: disease.title for disease in results.diseases},
+        tasks=evaluation.model.tasks,
         sites=sites,
+        remarks=content["notes"] + [f"{names}: {warning}" for warning, names in site_warnings.items()],
+        weighted=content["weighted"],
+        facts={
+            (name, field.description): _by_sites({site: [facts[name]] for site, facts in content["study"].items()})
+            for name, field in StudyFacts.model_fields.items()
+        },
         groups={key[1]: figures for key, figures in results.figures.items() if key[0] == "groups"},
-        weakest=results.weakest(),
+        weakest=_weakest(sites),
+        min_patients=MIN_PATIENTS,
     )
 
 
 class _Results:
-    """Each site's figures, curves and mistakes, for the tasks that it labels and for referral."""
+    """Each site's figures, curves and mistakes, for referral and for the tasks that it labels."""
 
-    def __init__(self, evaluation: Evaluation, metrics: ClinicalMetrics, estimates: Mapping[Key, Estimate]) -> None:
-        self._tasks, self._metrics, self._counts = evaluation.model.tasks, metrics, metrics.counts()
+    def __init__(
+        self, evaluation: Evaluation, screened: Screened, metrics: ClinicalMetrics, estimates: Mapping[Key, Estimate]
+    ) -> None:
+        self._tasks, self._metrics = evaluation.model.tasks, metrics
         self.diseases = describe_diseases(self._tasks, evaluation.decisions)
-        self._mistakes = Mistakes(evaluation, metrics, self.diseases)
+        self._mistakes = Mistakes(evaluation, screened, self.diseases)
         self.figures: dict[Key, dict[str, Estimate]] = {}
         for key, estimate in estimates.items():
             self.figures.setdefault(key[:-1], {})[key[-1]] = estimate
 
-    def of(self, dataset: str, rows: np.ndarray) -> dict[str, dict[str, Any]]:
-        results = {}
-        for name in (*self._tasks, REFERRAL):
-            if ("screening", dataset, name) in self._counts:
-                binary = self._metrics.binary[name].take(rows)
-                classes = binary if name == REFERRAL else self._metrics.scores.tasks[name].take(rows)
-                results[name] = {
-                    "rows": self._rows(dataset, name),
-                    "curves": curves(binary, reliability=name != REFERRAL),  # Its score is no probability.
-                    "confusion": confusion(classes, np.ones((1, len(rows))))[0].astype(int).tolist(),
-                    "mistakes": self._mistakes.of(name, rows),
+    def of(self, dataset: str) -> dict[str, dict[str, Any]]:
+        scores, results = self._metrics.scores, {}
+        for name in (REFERRAL, *self._tasks):
+            rows = self._rows(dataset, name)
+            if not rows:
+                continue
+            lead = _lead([row for row in rows if not row.subgroup])
+            cell, cut = self._metrics.cells["screening", dataset, lead.name], self._metrics.cuts.get(lead.name)
+            results[name] = {"rows": rows, "lead": lead, "mistakes": self._mistakes.of(cell, cut)}
+            if cut is not None:
+                classes = cell.binary if lead.name == NOT_NORMAL else scores.tasks[name].take(cell.rows)
+                results[name] |= {
+                    "curves": curves(cell.binary, scores.sample_weights()[cell.rows]),
+                    "confusion": confusion(classes, np.ones((1, len(cell.rows))))[0].astype(int).tolist(),
+                    "overall": self.figures["datasets", dataset, name],
                 }
         return results
-
-    def of_masks(self, dataset: str) -> dict[str, tuple[int, dict[str, Estimate]]]:
-        """For each structure, the number of photos and the figures."""
-        return {
-            key[3]: (size, self.figures[key[:-1]])
-            for key, size in sample_sizes(self._metrics.scores).items()
-            if key[1:3] == (dataset, MASKS)
-        }
-
-    def weakest(self) -> list[Key]:
-        """The three pairs of site and task with the lowest AUC."""
-        areas = {}
-        for key, figures in self.figures.items():
-            if key[0] == "datasets" and "AUC" in figures and figures["AUC"].value is not None:
-                areas[key[1:]] = figures["AUC"].value
-        return sorted(areas, key=areas.__getitem__)[:3] if len(areas) > 3 else []
 
     def _rows(self, dataset: str, name: str) -> list[Row]:
         """The task's own row comes first, then its other cut-offs, then the same for each subgroup."""
         rows = []
-        for key, counts in self._counts.items():
-            *part, _, site, cut = key
-            task, grade = self._metrics.cuts.get(cut, (cut, None))
-            if (site, task) == (dataset, name):
-                figures = self.figures[key] | self.figures.get((*part, "datasets", site, cut), {})
-                is_graded = name in self._tasks and self._tasks[name].graded
-                rows.append(Row(grade if is_graded else None, tuple(part[1:]), counts, figures))
+        for key, cell in self._metrics.cells.items():
+            *part, _, site, row = key
+            task, grade = self._metrics.cuts.get(row, (row, None))
+            if (site, task) == (dataset, name) and row != NORMAL:
+                rows.append(
+                    Row(
+                        name=row,
+                        grade=grade if name in self._tasks and self._tasks[name].graded else None,
+                        subgroup=tuple(part[1:]),
+                        counts=cell.counts(),
+                        figures=self.figures[key],
+                        reference=self._metrics.references.get((*part[1:2], site)),
+                        differences=self.figures.get((*part, "differences", site, row), {}),
+                    )
+                )
         return rows
 
 
-def _site_notes(shift: Mapping[str, ShiftReport]) -> list[str]:
-    """A warning that several sites share stands once."""
-    sites: dict[str, list[str]] = {}
-    for site, each in shift.items():
-        for warning in each.warnings:
-            sites.setdefault(warning, []).append(site)
-    return [f"{', '.join(names)}: {warning}" for warning, names in sites.items()]
+def _lead(rows: list[Row]) -> Row:
+    """The row that stands for a task: the referable grade's, unless coarse labels keep most cases out of that."""
+    if rows[0].counts["left_out"] <= rows[0].counts["positives"]:
+        return rows[0]
+    return min(rows, key=lambda row: row.counts["left_out"])
 
 
-def _notes(evaluation: Evaluation, metrics: ClinicalMetrics) -> list[str]:
-    notes = []
-    if evaluation.seen is None:
-        notes.append("The bundle has no full record of the training photos, so an overlap cannot be ruled out.")
-    elif evaluation.seen:
-        notes.append(f"The model was trained on {evaluation.seen} of these photos, so its figures are too good.")
-    fitted_on = evaluation.model.info.origin.calibration
-    if (
-        fitted_on
-        and fitted_on.split == evaluation.settings.split
-        and set(fitted_on.datasets) & set(metrics.scores.datasets)
-    ):
-        notes.append(
-            "The thresholds were fitted on this split of a dataset of the same name, so the figures may be too good."
-        )
-    if evaluation.unscored:
-        titles = [evaluation.collection.tasks[name].display_name for name in evaluation.unscored]
-        notes.append(f"Not scored, because the model has no output for them: {', '.join(titles)}.")
-    for column in metrics.scores.subgroups.keys() - metrics.subgroups.keys():
-        notes.append(f"No figures by {column}: it has more than {MAX_SUBGROUPS} values. Group them in the table.")
-    return notes
+def _weakest(sites: list[dict[str, Any]]) -> list[Key]:
+    """The three pairs of site and task with the lowest AUC."""
+    areas = {
+        (site["name"], name): result["lead"].figures["AUC"].value
+        for site in sites
+        for name, result in site["results"].items()
+        if name != REFERRAL and result["lead"].figures["AUC"].value is not None
+    }
+    return list(sorted(areas, key=areas.__getitem__)[:3]) if len(areas) > 3 else []
+
+
+def _by_sites(texts: Mapping[str, list[Any]]) -> dict[Any, str]:
+    """A text that several sites share stands once, with their names."""
+    sites = defaultdict(list)
+    for site, own in texts.items():
+        for text in own:
+            sites[text].append(site)
+    return {text: ", ".join(names) for text, names in sites.items()}
+
+
+def _left_out(counts: Mapping[str, int], *, is_shared: bool) -> list[tuple[str, int]]:
+    """After its colon a reason quotes a cell, which may be a patient's id."""
+    return [(reason.partition(":")[0] if is_shared else reason, count) for reason, count in counts.items()]

@@ -31,7 +31,7 @@ def write_model_card(
     )
     terms = [f"{dataset}: {facts.licence or 'not stated'}" for dataset, facts in datasets]
     lines = ["Licences of the training data, as stated in the datasets file:", "", *(terms or ["Not known."])]
-    lines += ["", f"The weights are, or derive from, weights under {licence}."] if licence else []
+    lines += ["", f"The weights are under {licence}."] if licence else []
     write_text(folder / "data_license.txt", "\n".join(lines) + "\n")
 
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,6 @@ from monai_psscreen.settings import EvaluationSettings
 from monai_psscreen.store import StoredModel
 from monai_psscreen.tasks import DEFAULT_TASKS, Tasks
 from monai_psscreen.workflows.runs import own_cache, refuse_seen
-from monai_psscreen.workflows.shift_report import ShiftReport, check_shift
 
 logger = logging.getLogger(__name__)
 
@@ -44,18 +43,6 @@ class Evaluation:
         """The network, if it can go on from the cached features that it was trained on; or else None."""
         usable = self.settings.cache_dir and self.settings.runtime == "torch"
         return ready_for_cache(self.model, network) if usable else None
-
-    def shift(self, scores: Scores, pooled_features: np.ndarray | None) -> dict[str, ShiftReport]:
-        """How each dataset compares with the model's training photos, for its unlabelled tasks too."""
-        return {
-            dataset: check_shift(
-                self.model,
-                self.decisions,
-                {name: task.decisions[rows] for name, task in scores.tasks.items()},
-                None if pooled_features is None else pooled_features[rows],
-            )
-            for dataset, rows in scores.by_dataset().items()
-        }
 
 
 def open_evaluation(settings: EvaluationSettings, *, seen_flag: str = "--allow_seen true") -> Evaluation:
@@ -102,7 +89,8 @@ def score_records(
     records: Sequence[Record], logits: np.ndarray, *, tasks: Tasks, decisions: Decisions, groups: Mapping[str, str]
 ) -> Scores:
     columns = dict.fromkeys(column for record in records for column in record.subgroups)
-    return Scores.from_logits(
+    weights = np.array([record.weight for record in records])
+    scores = Scores.from_logits(
         logits,
         np.stack([tasks.encode(record.labels) for record in records]),
         tasks=tasks,
@@ -112,6 +100,7 @@ def score_records(
         patients=[record.unit[1] for record in records],
         subgroups={column: [record.subgroups.get(column) for record in records] for column in columns},
     )
+    return replace(scores, weights=weights) if np.any(weights != 1) else scores
 
 
 def ready_for_cache(model: StoredModel, network: Any) -> Any:

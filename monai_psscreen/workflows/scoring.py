@@ -9,7 +9,7 @@ import torch
 from monai_psscreen.data.folder_dataset import OK, PhotoResult
 from monai_psscreen.errors import InputError
 from monai_psscreen.metrics.shift import pool_features
-from monai_psscreen.structures import CUP_TO_DISC, cup_to_disc_ratio, has_cup_and_disc
+from monai_psscreen.structures import CUP_TO_DISC, NO_DISC_IN_MASK, cup_to_disc_ratio, has_cup_and_disc
 from monai_psscreen.transforms.masks import mask_on_original
 from monai_psscreen.utils.devices import send
 from monai_psscreen.utils.threads import map_in_threads
@@ -87,4 +87,4 @@ def _fill(result: PhotoResult, outputs: Mapping[str, np.ndarray], structures: Ma
             ratio = cup_to_disc_ratio(result.mask, structures)
             result.measurements[CUP_TO_DISC] = None if ratio is None else round(ratio, 4)
             if ratio is None:
-                result.warn("no optic disc was found")
+                result.warn(NO_DISC_IN_MASK)

@@ -1,17 +1,19 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from scipy.stats import norm
+from scipy.stats import binomtest, norm
 from sklearn.metrics import cohen_kappa_score, f1_score, roc_auc_score
 
 from monai_psscreen.decisions import Decisions
 from monai_psscreen.metrics import compute_screening_metrics
-from monai_psscreen.metrics.bootstrap import bootstrap
+from monai_psscreen.metrics.bootstrap import bootstrap, exact_interval
 from monai_psscreen.metrics.calibration import fit_scaling
-from monai_psscreen.metrics.clinical import ClinicalMetrics
-from monai_psscreen.metrics.referral import referral_scores
-from monai_psscreen.metrics.scores import Scores, TaskScores
+from monai_psscreen.metrics.clinical import ClinicalMetrics, calibration_slope
+from monai_psscreen.metrics.referral import referral_needs
+from monai_psscreen.metrics.scores import Need, Scores, TaskScores
 from monai_psscreen.metrics.weighted import auc, paper_metrics, screening_metrics
 from monai_psscreen.tasks import DEFAULT_TASKS, Tasks
 
@@ -80,12 +82,10 @@ def test_referral_is_by_the_worse_eye_and_known_only_where_labels_settle_it():
     tasks = only("normal", "glaucoma", DR)
     clear, mild = {"glaucoma": 0, DR: 0}, {"glaucoma": 0, DR: 1}
     eyes = [{"normal": 1}, mild, clear, {DR: 2}, clear, {"glaucoma": 0}, clear, {"glaucoma": 0, DR: [1, 2]}]
-    logits = np.tile([0, -3, 3, 0, 0, 0, 0], (8, 1))
-    logits[1, 3] = logits[3, 4] = 9
-    referral = referral_scores(scores_of(tasks, logits, eyes, patients=list("aabbccdd")), tasks, Decisions())
-    assert referral.known.tolist() == [True, False, True] + [False] * 5
-    assert referral.possible[[0, 2], 1].tolist() == [False, True]
-    assert referral.decisions[[0, 2]].tolist() == [0, 1]
+    needs = referral_needs([*eyes, {"normal": 0}], np.arange(9) // 2, tasks, Decisions().rule(tasks))
+    assert needs[::2].tolist() == [Need.NO, Need.YES, Need.UNKNOWN, Need.MAYBE, Need.MAYBE]
+    # A normal eye is clear of the diseases also for a model without that task.
+    assert referral_needs([{"normal": 1}], np.array([0]), only(DR), {DR: 2}) == Need.NO
 
 
 @given(st.lists(st.floats(-8, 8), min_size=5, max_size=5), st.floats(0.01, 0.99))
@@ -131,6 +131,59 @@ def test_a_sample_without_a_mistake_still_has_an_interval():
         "screening", "a", "amd", "sensitivity"
     ]
     assert (estimate.value, estimate.interval) == (1, pytest.approx((0.478, 1), abs=1e-3))  # Clopper-Pearson, 5 of 5
+
+
+def estimates_of(logits, labels, **fields):
+    scores = replace(scores_of(only("amd"), np.c_[logits], [{"amd": label} for label in labels]), **fields)
+    return ClinicalMetrics(scores, only("amd"), Decisions()).estimate(resamples=200, seed=0)
+
+
+@pytest.mark.parametrize("photos_each", [1, 2])
+def test_a_miss_never_raises_the_lower_bound(photos_each):
+    bounds = [
+        estimates_of(np.repeat([-1, 1], [missed, 30 - missed]), [1] * 30, patients=np.arange(30) // photos_each)[
+            "screening", "a", "amd", "sensitivity"
+        ].interval[0]
+        for missed in range(6)
+    ]
+    assert all(np.diff(bounds) < 0)
+    assert bounds[1] <= binomtest(29, 30).proportion_ci().low + 1e-9
+
+
+@given(st.integers(0, 40), st.integers(0, 40), st.floats(0.1, 50))
+def test_with_equal_weights_the_exact_interval_is_clopper_and_pearsons(hits, misses, weight):
+    assume(hits + misses)
+    interval = exact_interval(np.full(hits, weight), np.full(misses, weight), heaviest=(weight, weight))
+    assert interval == pytest.approx(tuple(binomtest(hits, hits + misses).proportion_ci()), abs=1e-6)
+
+
+def test_an_audit_that_finds_no_miss_does_not_show_that_there_is_none():
+    # All 50 referrals were graded, and one in twenty of the cleared.
+    weights = np.repeat([1.0, 20], [50, 30])
+    estimates = estimates_of(np.repeat([1, -1], [50, 30]), [1] * 50 + [0] * 30, weights=weights)
+    sensitivity, interval = estimates["screening", "a", "amd", "sensitivity"]
+    assert sensitivity == 1 and 0.35 < interval[0] < 0.45  # Up to 3.7 unseen misses stand for 74.
+    assert estimates["screening", "a", "amd", "PPV"].interval[0] == pytest.approx(0.025 ** (1 / 50))
+
+
+def test_subgroups_are_compared_with_the_largest():
+    found = np.repeat([1, -1, 1, -1], [56, 14, 48, 32])
+    estimates = estimates_of(found, [1] * 150, subgroups={"sex": np.repeat(["F", "M"], [70, 80]).astype(object)})
+    gap, interval = estimates["subgroups", "sex", "F", "differences", "a", "amd", "sensitivity"]
+    # Newcombe (1998) gives 0.052 to 0.334 for these counts, from Wilson's bounds, which are a little narrower.
+    assert gap == pytest.approx(0.2) and interval == pytest.approx((0.045, 0.345), abs=0.02)
+
+
+def test_the_calibration_slope_shows_overconfidence_and_counts_patients():
+    random = np.random.default_rng(0)
+    odds = random.normal(-1, 1.5, 2000)
+    labels = [{"amd": int(ill)} for ill in random.random(2000) < 1 / (1 + np.exp(-odds))]
+    task = scores_of(only("amd"), np.c_[2 * odds], labels).tasks["amd"]
+    low, high = calibration_slope(task, np.ones(2000), np.arange(2000)).interval
+    assert 0.4 < low < 0.5 < high < 0.6
+    twice = np.tile(np.arange(2000), 2)
+    assert calibration_slope(task.take(twice), np.ones(4000), twice).interval == pytest.approx((low, high), abs=1e-4)
+    assert calibration_slope(task.take(np.arange(6)), np.ones(6), np.arange(6)).value is None
 
 
 def test_scaling_undoes_overconfidence():

@@ -2,15 +2,18 @@
 
 import shutil
 import subprocess
+from collections import defaultdict
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from PIL import Image
 from playwright.sync_api import sync_playwright
 
 from monai_psscreen.decisions import Decisions
 from monai_psscreen.store import StoredModel
-from tests.helpers import screen
+from monai_psscreen.utils.spreadsheet import write_csv
+from tests.helpers import screen, write_datasets
 
 
 @pytest.fixture(scope="module")
@@ -90,3 +93,42 @@ def choosy(trained, sites, tmp_path_factory):
     decisions = Decisions(calibration=calibration, thresholds={"amd": 0.65, "glaucoma": 0.6}, referral_margin=-0.4)
     model.update(model.info.with_decisions(decisions, None))
     return root
+
+
+@pytest.fixture(scope="session")
+def clinic(choosy, sites, tmp_path_factory):
+    """Labelled visits of every kind, made of photos that ``choosy`` is known to clear or to refer."""
+    root = tmp_path_factory.mktemp("clinic")
+    pool = defaultdict(list)
+    for site in ("new_clinic", "north", "east", "south"):
+        for name, row in screen(choosy, sites.root / "data" / site / "photos", root / site).items():
+            pool[row["decision"]].append(sites.root / "data" / site / "photos" / name)
+    clear, finding = "no referral", "refer"
+    # A patient, the day, the photos of the left and right eye in turn, and the label of AMD.
+    visits = [
+        ("A", 1, [clear, clear], 1),
+        ("A", 2, [clear, finding], 1),
+        ("B", 1, [clear, "blank"], 1),
+        ("C", 1, [clear], 0),
+        ("D", 1, ["blank", clear, clear], 0),
+        ("E", 1, [finding, finding], ""),
+        *((f"F{number}", 1, [finding, finding], number % 2) for number in range(8)),
+    ]
+    rows = []
+    (root / "photos").mkdir()
+    for number, (patient, day, photos, label) in enumerate(visits):
+        for position, kind in enumerate(photos):
+            name = f"photo{len(rows)}.jpg"
+            if kind == "blank":
+                Image.new("RGB", (300, 300), (number,) * 3).save(root / "photos" / name)
+            else:
+                shutil.copy(pool[kind].pop(), root / "photos" / name)
+            sex, normal = "intersex" if patient == "C" else "female", 1 if label == 0 else ""
+            facts = [f"2026-03-0{day}", "LR"[position % 2], sex, 35 + 3 * number, 1 + 4 * (number % 3)]
+            rows.append([name, patient, *facts, label, normal])
+    columns = ["image", "patient", "date", "eye", "sex", "age", "weight", "amd", "normal"]
+    write_csv(root / "labels.csv", columns, rows)
+    entry = {"name": "clinic", "images": root / "photos", "table": root / "labels.csv", "patient": "patient"}
+    entry |= {"split": "test", "labels": {"amd": "amd", "normal": "normal"}}
+    datasets = write_datasets(root / "datasets.yaml", entry)
+    return SimpleNamespace(photos=root / "photos", table=root / "labels.csv", entry=entry, datasets=datasets)

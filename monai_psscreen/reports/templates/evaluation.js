@@ -1,29 +1,15 @@
-// Sites are folded away until a link or the printer needs them, and mistakes open large.
+// Mistakes open large, and Next leads through all of a result's.
 "use strict";
 
-function unfold(hash) {
-  const target = byId(hash.slice(1));
-  target?.closest("details")?.toggleAttribute("open", true);
-  return target;
-}
-
-addEventListener("click", ({ target }) => unfold(target.closest("a")?.hash ?? ""));
-unfold(location.hash)?.scrollIntoView();
-
-let folded = [];
-whenPrinting((printing) => {
-  if (printing) folded = [...document.querySelectorAll("details:not([open])")];
-  for (const site of folded) site.open = printing;
-});
-
-for (const gallery of document.querySelectorAll(".mistakes")) {
+for (const result of document.querySelectorAll("article")) {
+  const figures = [...result.querySelectorAll(".mistakes figure")];
   const asPicture = (figure) => ({
     title: figure.querySelector("img").alt,
     src: figure.querySelector("img").src,
     layers: [],
-    note: figure.querySelector("figcaption > span").textContent,
+    note: [...figure.querySelectorAll("figcaption > :is(small, span)")].map((part) => part.textContent).join(" "),
   });
-  for (const [index, button] of gallery.querySelectorAll("button").entries()) {
-    button.onclick = () => view([...gallery.children].map(asPicture), index);
+  for (const [index, figure] of figures.entries()) {
+    figure.querySelector("button").onclick = () => view(figures.map(asPicture), index);
   }
 }
