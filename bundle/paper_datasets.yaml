@@ -1,9 +1,8 @@
 # The experiment of the PSScreen paper. Fill in each root: the folder that the download was unpacked to.
 #
-# The authors split DDR, Kaggle-CAT and HRDC themselves. For their splits, give the folder that holds their tables
-# (retinal_datasets/labels in github.com/boyiZheng99/PSScreen). Without it, DDR keeps its official split and the
-# other two get the default one.
-# split_tables: ~/PSScreen/retinal_datasets/labels
+# The authors split DDR, Kaggle-CAT and HRDC themselves. Their tables are in a clone of github.com/boyiZheng99/PSScreen.
+# Without this line, DDR keeps its official split, the other two get the default one, and a study says so.
+split_tables: ~/PSScreen/retinal_datasets/labels
 
 datasets:
   - {name: ddr, layout: ddr, root: ~/data/DDR-dataset, quota: 3}

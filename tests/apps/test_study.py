@@ -1,21 +1,24 @@
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 import yaml
 
 from monai_psscreen.apps.init import bundle_template
-from monai_psscreen.apps.study.study_file import plan_runs, read_study
+from monai_psscreen.apps.study.study_file import Places, plan_runs, read_study
+from monai_psscreen.apps.study.trial import try_out
 from monai_psscreen.cli import main
 from monai_psscreen.metrics.scores import Scores, TaskScores
 from monai_psscreen.metrics.weighted import average_class_accuracy
-from tests.helpers import read_csv, read_json, sites_text, write_datasets
+from tests.helpers import DOCS, open_workflow, read_csv, read_json, run, sites_text, write_datasets
 
 
 @pytest.fixture
@@ -82,7 +85,8 @@ def test_leaving_each_site_out(write_study, sites, tmp_path):
         dataset("b", "north", {"amd": eye}, split="train", **named),
     )
     line = write_study({"name": "Heads", "configs": "methods/multiheads"}, hold_out="all", datasets=str(datasets))
-    assert main(line) == 0
+    assert main([*line, "--run", "2"]) == 0 and not (tmp_path / "out/study.md").exists()
+    assert main([*line, "--run", "1"]) == 0
     runs = {
         len({row["dataset"] for row in read_csv(path)}): path.parents[2] for path in tmp_path.glob("out/**/splits.csv")
     }
@@ -118,7 +122,8 @@ def test_the_shipped_studies_are_valid_and_share_their_runs(sites, tmp_path):
         path.write_text(sites_text(sites))
     folders = {}
     for path in studies.glob("*.yaml"):
-        runs = plan_runs(read_study(path), path, bundle=None, datasets=sites.datasets, output=tmp_path)
+        study = read_study(path)
+        runs = plan_runs(study, Places(study, path, bundle=None, datasets=sites.datasets, output=tmp_path))
         folders[path.stem] = {run.folder for own in runs for run in own}
     assert {name.rstrip("ab") for name in folders} >= {
         "figure3",
@@ -127,6 +132,84 @@ def test_the_shipped_studies_are_valid_and_share_their_runs(sites, tmp_path):
     assert folders["table1"] == folders["table5"] == folders["table9"]
     assert len(folders["table1"] & folders["table11"]) == len(folders["table2"] & folders["figure3"]) == 3
     assert len(folders["quick_methods"]) == 8
+
+
+def test_the_dry_run_of_table_1_names_all_that_it_lacks(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    assert main(["init", "."]) == 0
+    paper = tmp_path / "paper_datasets.yaml"
+    datasets = yaml.safe_load(paper.read_text())["datasets"]
+    for dataset in datasets[::2]:  # Half of the folders are empty, and the others absent.
+        Path(dataset["root"]).expanduser().mkdir(parents=True)
+    assert main(["study", "studies/table1.yaml", "--dry-run"]) == 1
+    output = capsys.readouterr().out
+    missing = re.findall(r"^- (\S+): (\w+):", output, re.MULTILINE)
+    names = [*(dataset["name"] for dataset in datasets), "split_tables"]
+    assert missing == [("odir.yaml", "odir"), *((paper.name, name) for name in names)]
+    assert re.search(r" 27 +PSScreen, seed 2 +to do", output) and "not the PSScreen authors'" not in output
+
+    paper.write_text(paper.read_text().replace("split_tables:", "#"))
+    assert main(["study", "studies/table1.yaml"]) == 1
+    assert "The splits of ddr, hrdc, kaggle_cataract are not the PSScreen authors'" in capsys.readouterr().out
+    assert not (tmp_path / "study_results").exists()
+
+
+def test_a_dry_run_foresees_the_disk_space_and_a_variant_that_cannot_run(write_study, tmp_path, capsys):
+    long = {"name": "Long", "settings": {"epochs": 1000, "steps_per_epoch": 1000}}
+    line = write_study({"name": "Short"}, long, {"name": "Broken", "settings": {"backbone": "resnet19"}}, seeds=[0, 1])
+    assert main([*line, "--dry-run"]) == 1
+    output = capsys.readouterr().out
+    assert "Cannot run: backbone: timm has no model called 'resnet19'" in output
+    hours = [float(each) for each in re.findall(r"to do +([\d.]+)", output)]
+    assert len(hours) == 4 and hours[2] == hours[3] > hours[0]
+    assert float(re.search(r"4 training.* about ([\d.]+) hours", output)[1]) == pytest.approx(sum(hours), abs=0.05)
+    assert not (tmp_path / "out").exists()
+
+    study = read_study(tmp_path / "study.yaml")
+    short = plan_runs(study, Places(study, Path(line[1]), bundle=None, datasets=None, output=tmp_path / "out"))[0][0]
+    needs = try_out(short, tmp_path / "trial")
+    run("train", **short.settings | {"bundle_root": tmp_path / "real"})
+    written = sum(path.stat().st_size for path in (tmp_path / "real").rglob("*.pt"))
+    cached = sum(path.stat().st_size for path in (tmp_path / "out").rglob("*.rgb"))
+    assert needs.bytes == pytest.approx(written, rel=0.05)
+    assert cached < needs.cache_bytes < 2 * cached  # The test photos are still to come.
+
+
+def test_runs_are_chosen_by_variant_seed_or_number(write_study, tmp_path, monkeypatch, capsys):
+    started = []
+    monkeypatch.setattr("monai_psscreen.apps.study.run_all", started.extend)
+    line = write_study({"name": "A"}, {"name": "B", "settings": {"epochs": 2}}, seeds=[5, 7])
+    for flags, labels in {
+        "--variant B": ["B, seed 5", "B, seed 7"],
+        "--seed 7": ["A, seed 7", "B, seed 7"],
+        "--variant A --seed 5": ["A, seed 5"],
+        "--run 2 --run 3": ["A, seed 7", "B, seed 5"],
+    }.items():
+        started.clear()
+        main([*line, *flags.split()])
+        assert [each.label for each in started] == labels
+    assert not (tmp_path / "out/study.md").exists()
+    for flags, message in {
+        "--variant C": "which has 'A', 'B'",
+        "--seed 0": "which has 5, 7",
+        "--run 0": "1 to 4",
+        "--run 1 --seed 7": "No run",
+    }.items():
+        assert main([*line, *flags.split()]) == 1
+        assert message in capsys.readouterr().err
+
+
+def test_the_manuals_method_with_two_streams_trains(tiny, tmp_path, monkeypatch):
+    (tmp_path / "steady.py").write_text(
+        (DOCS / "methods.md").read_text("utf-8").split("```python\n")[1].split("```")[0]
+    )
+    (tmp_path / "mine.json").write_text('{"method": {"_target_": "steady.Steady", "network": "@network"}}')
+    monkeypatch.syspath_prepend(tmp_path)
+    trainer = open_workflow("train", tmp_path / "mine", bundle_root=tmp_path, **tiny | {"epochs": 1})
+    trainer = trainer.parser.get_parsed_content("train#trainer")
+    trainer.run()
+    assert trainer.state.losses["steadiness"] > 0
 
 
 def test_aca_is_the_mean_recall_of_the_likeliest_class():

@@ -16,6 +16,7 @@ RUN_FILE = "run.json"
 class Run:
     """One training, or one zero-shot model, and its evaluation."""
 
+    variant: str
     label: str
     folder: Path
     configs: list[Path]
@@ -28,6 +29,11 @@ class Run:
     @property
     def results(self) -> Path:
         return self.folder / self.evaluation_name
+
+    @property
+    def trained(self) -> Path:
+        """An empty file, written when training has ended."""
+        return self.folder / "trained"
 
     @property
     def cost(self) -> Path:

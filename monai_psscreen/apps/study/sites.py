@@ -12,8 +12,8 @@ import numpy as np
 
 from monai_psscreen.apps.study.results import summary_cell
 from monai_psscreen.apps.study.runs import Run
-from monai_psscreen.apps.study.study_file import Study, plan_runs
-from monai_psscreen.data import Collection, read_datasets
+from monai_psscreen.apps.study.study_file import Places, Study, plan_runs
+from monai_psscreen.data import Collection
 from monai_psscreen.errors import InputError
 from monai_psscreen.metrics.bootstrap import Estimate, bootstrap
 from monai_psscreen.metrics.summary import Key, Statistics, paper_statistics
@@ -47,9 +47,7 @@ class Comparison(NamedTuple):
     trained_on: list[Run]
 
 
-def plan_comparisons(
-    study: Study, path: Path, *, bundle: Path | None, datasets: Path | None, output: Path
-) -> tuple[list[Comparison], list[str]]:
+def plan_comparisons(study: Study, places: Places) -> tuple[list[Comparison], list[str]]:
     """Also return, for the table's legend, what is scored at each site."""
 
     def runs(site: Site, without: list[str]) -> list[list[Run]]:
@@ -57,12 +55,11 @@ def plan_comparisons(
             "settings": study.settings | ({"held_out_sites": without} if without else {}),
             "evaluation": study.evaluation | {"site": site.name, "split": site.split},
         }
-        planned = plan_runs(study.model_copy(update=update), path, bundle=bundle, datasets=datasets, output=output)
+        planned = plan_runs(study.model_copy(update=update), places)
         return [[replace(run, costed=False) for run in own] for own in planned]
 
-    file = datasets or path.resolve().parent / Path(study.datasets or "datasets.yaml").expanduser()
     comparisons, notes = [], []
-    for site in _sites(read_datasets(file), study.hold_out):
+    for site in _sites(places.read(places.datasets), study.hold_out):
         if not site.tasks:
             notes.append(f"{site.name} is left out: it has no test or validation label that the other sites can teach.")
             continue
@@ -76,7 +73,7 @@ def plan_comparisons(
             name = f"{site.name}: {variant.name}"
             comparisons.append(Comparison(name, site.tasks, held_out, trained_on if site.has_training_photos else []))
     if not comparisons:
-        raise InputError(f"hold_out: no site of {file} can be scored. " + " ".join(notes))
+        raise InputError(f"hold_out: no site of {places.datasets} can be scored. " + " ".join(notes))
     return comparisons, notes
 
 

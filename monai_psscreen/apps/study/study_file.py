@@ -3,7 +3,7 @@
 import hashlib
 import json
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -88,54 +88,83 @@ def read_study(path: Path) -> Study:
         raise InputError(f"{path}: {first_few(explain(error), separator='; ')}") from error
 
 
-def plan_runs(study: Study, path: Path, *, bundle: Path | None, datasets: Path | None, output: Path) -> list[list[Run]]:
+class Places:
+    """Where a study finds its configs and data, and where it writes.
+
+    Args:
+        path: the study file.
+        bundle, datasets, output: the command's flags.
+        strict: refuse a datasets file with errors.
+    """
+
+    def __init__(
+        self, study: Study, path: Path, *, bundle: Path | None, datasets: Path | None, output: Path, strict: bool = True
+    ) -> None:
+        self._study, self._folder, self.output = study, path.resolve().parent, output.resolve()
+        holders = (each for each in (self._folder, self._folder.parent) if (each / "configs").is_dir())
+        bundle = (bundle or next(holders, bundle_template())).resolve()
+        self.configs = bundle / "configs"
+        self.datasets = datasets or self.beside(study.datasets or "datasets.yaml")
+        default = bundle / "cache" if (bundle / "cache").is_dir() else self.output / "cache"
+        self.cache_dir = study.settings.get("cache_dir", str(default))
+        # Only a cache that is there already is used, because planning leaves no folder behind.
+        filled = Path(str(self.cache_dir))
+        self.read = cache(partial(read_datasets, strict=strict, cache_dir=filled if filled.is_dir() else None))
+
+    def beside(self, name: str) -> Path:
+        return self._folder / Path(name).expanduser()
+
+    def local(self, value: Any) -> Any:
+        """A setting that names a file beside the study becomes its whole path."""
+        return str(self.beside(value).resolve()) if isinstance(value, str) and self.beside(value).exists() else value
+
+    def data_of(self, variant: Variant) -> tuple[Path, Path]:
+        """The datasets files to train on and to test on."""
+        data = self.beside(variant.datasets) if variant.datasets else self.datasets
+        tests = self._study.evaluation.get("datasets")
+        return data, self.beside(tests) if tests else data
+
+    def datasets_files(self) -> list[Path]:
+        """All that the study reads. A zero-shot model reads none to train on."""
+        pairs = (self.data_of(variant)[bool(variant.zero_shot) :] for variant in self._study.variants)
+        return list(dict.fromkeys(file for pair in pairs for file in pair))
+
+
+def plan_runs(study: Study, places: Places) -> list[list[Run]]:
     """The runs of each variant. A run's folder is named by all that decides its result, so studies share runs."""
-    folder = path.resolve().parent
-    bundle = bundle or next(
-        (each for each in (folder, folder.parent) if (each / "configs").is_dir()), bundle_template()
-    )
-    configs = bundle.resolve() / "configs"
-    read = cache(read_datasets)
-    filled = bundle.resolve() / "cache"
-    cache_dir = study.settings.get("cache_dir", str(filled if filled.is_dir() else output.resolve() / "cache"))
-    evaluate_file = configs / "evaluate.json"
+    read, evaluate_file = places.read, places.configs / "evaluate.json"
     _resolve(
         [evaluate_file], {key: value for key, value in study.evaluation.items() if key != "datasets"}, "evaluation"
     )
-
-    def beside(name: str) -> Path:
-        return folder / Path(name).expanduser()
-
-    def local(value: Any) -> Any:
-        return str(beside(value).resolve()) if isinstance(value, str) and beside(value).exists() else value
-
     runs = []
     for variant in study.variants:
-        data = beside(variant.datasets) if variant.datasets else datasets or beside(study.datasets or "datasets.yaml")
-        test_data = beside(study.evaluation["datasets"]) if "datasets" in study.evaluation else data
-        evaluation = {"cache_dir": cache_dir} | study.evaluation | {"datasets": str(test_data.resolve())}
+        data, test_data = places.data_of(variant)
+        evaluation = {"cache_dir": places.cache_dir} | study.evaluation | {"datasets": str(test_data.resolve())}
         scored = f"eval-{_key(study.evaluation | {'datasets': _data_digest(read(test_data), True)})}"
         if variant.zero_shot:
-            model = {"zero_shot": variant.zero_shot, "weights": local(variant.weights)}
-            root = output.resolve() / "runs" / f"{variant.zero_shot}-{_key(model)}"
-            runs.append([Run(variant.name, root, [], model, evaluate_file, evaluation, scored)])
+            model = {"zero_shot": variant.zero_shot, "weights": places.local(variant.weights)}
+            root = places.output / "runs" / f"{variant.zero_shot}-{_key(model)}"
+            runs.append([Run(variant.name, variant.name, root, [], model, evaluate_file, evaluation, scored)])
             continue
         names = ["train", *study.configs, *variant.configs]
         files = [
-            beside(name) if beside(name).is_file() else configs / f"{name.removesuffix('.json')}.json" for name in names
+            places.beside(name)
+            if places.beside(name).is_file()
+            else places.configs / f"{name.removesuffix('.json')}.json"
+            for name in names
         ]
         settings = study.settings | variant.settings
-        settings |= {key: local(settings[key]) for key in _PATH_SETTINGS if key in settings}
+        settings |= {key: places.local(settings[key]) for key in _PATH_SETTINGS if key in settings}
         resolved = {
             key: value for key, value in _resolve(files, settings, variant.name).items() if key not in OF_THE_MACHINE
         }
         method = resolved["method"]["_target_"].rpartition(".")[2].lower()
-        root = output.resolve() / "runs" / f"{method}-{_key([resolved, _data_digest(read(data), False)])}"
-        settings = {"cache_dir": cache_dir, **settings, "datasets": str(data.resolve())}
+        root = places.output / "runs" / f"{method}-{_key([resolved, _data_digest(read(data), False)])}"
+        settings = {"cache_dir": places.cache_dir, **settings, "datasets": str(data.resolve())}
         own = []
         for seed in study.seeds:
             label, seeded = f"{variant.name}, seed {seed}", settings | {"seed": seed}
-            run = Run(label, root / f"seed-{seed}", files, seeded, evaluate_file, evaluation, scored)
+            run = Run(variant.name, label, root / f"seed-{seed}", files, seeded, evaluate_file, evaluation, scored)
             earlier = earlier_folder(run, resolved | {"seed": seed}, read(data).digest())
             own.append(replace(run, folder=earlier or run.folder))
         runs.append(own)

@@ -41,10 +41,9 @@ def complete(run: Run) -> None:
 
 
 def _train_and_evaluate(run: Run, device: torch.device) -> None:
-    trained = run.folder / "trained"
-    if not trained.exists():
+    if not run.trained.exists():
         run_configs(run.configs, run.settings | {"bundle_root": str(run.folder), "resume": True})
-        write_text(trained, "")
+        write_text(run.trained, "")
     if not (run.results / "metrics.json").exists():
         settings = {"report": False, "device": str(device)} | run.evaluation
         run_configs(
