@@ -34,7 +34,7 @@ def expand_layouts(specs: list[DatasetSpec]) -> list[DatasetSpec]:
     """One entry for the authors' whole folder stands for every dataset in it."""
     expanded = []
     for spec in specs:
-        expanded += authors.expand(spec) if _layout(spec) == "psscreen" else [spec]
+        expanded += authors.expand(spec) if layout_name(spec) == "psscreen" else [spec]
     if len({spec.name for spec in expanded}) < len(expanded):
         raise InputError("layout: psscreen brings a dataset whose name another entry has. Rename that entry.")
     return expanded
@@ -43,7 +43,7 @@ def expand_layouts(specs: list[DatasetSpec]) -> list[DatasetSpec]:
 def sources_of(spec: DatasetSpec, split_tables: Path | None) -> list[Source]:
     if not spec.layout:
         return [Source(spec)]
-    layout = _layout(spec)
+    layout = layout_name(spec)
     if layout not in _LAYOUTS:
         raise InputError(f"unknown layout {spec.layout!r}. The layouts are {', '.join(_LAYOUTS)}.")
     if layout != "psscreen" and (spec.images or (spec.table and layout != "odir200x3")):
@@ -63,6 +63,6 @@ def sources_of(spec: DatasetSpec, split_tables: Path | None) -> list[Source]:
     return sources
 
 
-def _layout(spec: DatasetSpec) -> str:
+def layout_name(spec: DatasetSpec) -> str:
     name = fold(spec.layout or "").replace("-", "_")
     return _ALIASES.get(name, name)
