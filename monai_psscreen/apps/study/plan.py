@@ -9,7 +9,7 @@ from monai_psscreen.apps.study.study_file import Places, Study
 from monai_psscreen.apps.study.trial import Needs, try_out
 from monai_psscreen.bundle_support.command_line import user_fault
 from monai_psscreen.data.labels.datasets_file import read_datasets_file
-from monai_psscreen.data.labels.layouts import _layout as layout_name
+from monai_psscreen.data.labels.layouts import layout_name
 from monai_psscreen.data.labels.layouts.authors import RESPLIT
 
 
