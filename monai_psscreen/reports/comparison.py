@@ -102,7 +102,13 @@ class Comparison:
         return f", although its {name} is higher ({area.first:.3f} to {area.second:.3f})"
 
     def _table(self) -> Iterator[str]:
-        defined = {key: paired for key, paired in self.figures.items() if paired.difference is not None}
+        # A binary task's mean AUC is that of its one row.
+        defined = {
+            key: paired
+            for key, paired in self.figures.items()
+            if paired.difference is not None
+            and not (key[0] == "datasets" and paired == self.figures.get(("screening", *key[1:])))
+        }
         width = max((len(_title(key)) for key in defined), default=0)
         yield f"{'':<{width}}       n   first  second  difference  95% interval"
         for key, (first, second, gap, interval, size) in defined.items():
@@ -135,5 +141,5 @@ class Comparison:
 def _title(key: Key) -> str:
     words = [*key[1:-1], _TITLES.get(key[-1], key[-1])]
     if key[0] == "datasets" and key[-1] == "AUC":
-        words[-1] = "AUC over all grades"
+        words[-1] = "mean AUC"
     return " ".join(["group", *words] if key[0] == "groups" else words)

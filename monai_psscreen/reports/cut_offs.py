@@ -63,4 +63,6 @@ def cut_offs(task: Task, decisions: Decisions, probabilities: np.ndarray, *, mar
     alone = Decisions(**thresholds, referral={task.name: grade})
     past = alone.margins(Tasks([task]), {task.name: probabilities})[task.name] - margin
     odds = log_odds(probabilities, grade)
+    if task.quality:  # Its margin is that of failing, and its chance that of passing.
+        return expit(odds + past)
     return expit((-odds if task.name == NORMAL else odds) - past)

@@ -13,6 +13,7 @@ from monai_psscreen.metrics.referral import REFERRAL
 from monai_psscreen.metrics.scores import NO_RESULT, numbered
 from monai_psscreen.metrics.subgroups import MAX_SUBGROUPS, MIN_PATIENTS
 from monai_psscreen.metrics.summary import Key, nest, sample_sizes
+from monai_psscreen.metrics.visits import NO_REFERRAL, RETAKE
 from monai_psscreen.reports.referrals import Screened
 from monai_psscreen.reports.scores_table import DECISION_NAMES, NEED_NAMES, SCORES, write_scores
 from monai_psscreen.utils.files import write_json
@@ -145,7 +146,7 @@ def _notes(evaluation: Evaluation, screened: Screened, metrics: ClinicalMetrics)
         notes.append(f"{task.display_name} is not scored, because the model has no output for it.")
         if task.refers and ill.any():
             sent_home = len(set(numbers[ill & (visits.decisions == 0)]))
-            notes[-1] += f" It sends home {sent_home} of the {len(set(numbers[ill]))} visits that are labelled with it."
+            notes[-1] += f" Of the {len(set(numbers[ill]))} visits that have it, {sent_home} would be sent home."
     with_warning = np.isin(numbers, numbers[screened.messages != ""])
     for dataset, rows in scores.by_dataset().items():
         lacking = set(numbers[rows[(visits.decisions[rows] == NO_RESULT) & ~with_warning[rows]]])
@@ -175,10 +176,10 @@ def _log(content: Mapping[str, Any]) -> None:
                 message = "%s / %s leaves out %d photo(s) whose grades do not settle it."
                 logger.warning(message, dataset, name, row["left_out"])
         row, flow = rows[REFERRAL], content["flow"][dataset]
-        logger.info(
-            "%s: sends home %d of the %d visits that need referral. Of all %d, %d get no result. "
-            "The labels do not settle %d, of which it sends home %d.",
-            *(dataset, row["missed"], row["positives"], flow["visits"], flow["decisions"][DECISION_NAMES[NO_RESULT]]),
-            row["left_out"],
-            sum(flow["referral_needed"][need][DECISION_NAMES[0]] for need in ("maybe", "unknown")),
-        )
+        parts = [f"{flow['decisions'][RETAKE]} of all {flow['visits']} visits get no result"]
+        if row["positives"]:
+            parts.insert(0, f"{row['missed']} of {row['positives']} diseased visits would be sent home")
+        if row["left_out"]:
+            sent_home = sum(flow["referral_needed"][need][NO_REFERRAL] for need in ("maybe", "unknown"))
+            parts.append(f"{sent_home} of the {row['left_out']} that the labels do not settle would be sent home")
+        logger.info("%s: %s.", dataset, "; ".join(parts))

@@ -9,7 +9,7 @@ import numpy as np
 
 from monai_psscreen.data.labels.datasets_file import StudyFacts
 from monai_psscreen.metrics.bootstrap import Estimate
-from monai_psscreen.metrics.clinical import NOT_NORMAL, ClinicalMetrics
+from monai_psscreen.metrics.clinical import ClinicalMetrics
 from monai_psscreen.metrics.referral import REFERRAL
 from monai_psscreen.metrics.subgroups import MIN_PATIENTS
 from monai_psscreen.metrics.summary import MASKS, Key
@@ -124,7 +124,7 @@ class _Results:
             cell, cut = self._metrics.cells["screening", dataset, lead.name], self._metrics.cuts.get(lead.name)
             results[name] = {"rows": rows, "lead": lead, "mistakes": self._mistakes.of(cell, cut)}
             if cut is not None:
-                classes = cell.binary if lead.name == NOT_NORMAL else scores.tasks[name].take(cell.rows)
+                classes = scores.tasks[name].take(cell.rows) if lead.name == name else cell.binary
                 results[name] |= {
                     "curves": curves(cell.binary, scores.sample_weights()[cell.rows]),
                     "confusion": confusion(classes, np.ones((1, len(cell.rows))))[0].astype(int).tolist(),

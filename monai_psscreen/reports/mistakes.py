@@ -48,9 +48,11 @@ class Mistakes:
         if cut is None:
             strength = self._worst_margins[self._visits[cell.rows]]
             kinds = {"Sent home": (ill, 0), "Sent home with a finding": (cell.shares["maybe_sent_home"].among, 0)}
+            kinds["False alarms"] = well, 1
         else:
-            strength, kinds = cell.binary.probabilities[:, 1], {"Missed": (ill, 0)}
-        kinds["False alarms"] = well, 1
+            is_quality = self._evaluation.model.tasks[cut.task].quality
+            missed, false = ("Good, but failed", "Poor, but passed") if is_quality else ("Missed", "False alarms")
+            strength, kinds = cell.binary.probabilities[:, 1], {missed: (ill, 0), false: (well, 1)}
         wrong = {}
         for kind, (among, decision) in kinds.items():
             found = np.flatnonzero(among & (decisions == decision))

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from monai_psscreen.decisions import Decisions
 from monai_psscreen.reports.cut_offs import chances, cut_offs, describe_diseases
-from monai_psscreen.tasks import DEFAULT_TASKS
+from monai_psscreen.tasks import DEFAULT_TASKS, Task, Tasks
 
 DR = "diabetic_retinopathy"
 SHARES = st.floats(0.01, 0.99)
@@ -28,3 +28,8 @@ def test_a_photo_refers_exactly_when_its_chance_passes_the_cut_off(thresholds, g
         each = cut_offs(task, decisions, probabilities[name], margin=margin)
         assert np.array_equal(chances(task, decisions, probabilities[name]) > each, margins > margin)
         assert task.graded if stated is None else np.allclose(each, stated, atol=1e-6)
+
+
+def test_a_quality_task_has_its_threshold_as_cut_off():
+    tasks = Tasks([DEFAULT_TASKS["amd"], Task(name="good", descriptions=(("sharp",),), quality=True)])
+    assert describe_diseases(tasks, Decisions(thresholds={"good": 0.2}))[1].own_cut_off == 0.2

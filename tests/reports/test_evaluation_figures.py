@@ -99,6 +99,14 @@ def test_the_card_gives_sensitivity_specificity_and_what_flatters_them(clinic, c
     assert f"- {metrics['cautions'][0]}" in card
 
 
+def test_labelled_diseases_that_the_model_lacks_are_followed_home(clinic, choosy, tmp_path):
+    datasets = write_datasets(
+        tmp_path / "d.yaml", clinic.entry | {"labels": {"normal": "normal", "hypertensive_retinopathy": "amd"}}
+    )
+    (note, *_) = evaluate(choosy, tmp_path, datasets=datasets, allow_seen=True)["notes"]
+    assert note.endswith("no output for it. Of the 7 visits that have it, 1 would be sent home.")
+
+
 def test_a_warning_about_many_flags_asks_the_labels(clinic, choosy, tmp_path):
     shutil.copytree(choosy / "models", tmp_path / "models")
     model = StoredModel(tmp_path)
