@@ -1,7 +1,7 @@
 """``psscreen pack``: a trained bundle as the MONAI model zoo wants it.
 
-The result is built from the installed bundle, the model and its run's wiring. Nothing else is copied from the user's
-folder, so runs, caches, photo names and patient identifiers cannot slip in.
+The result is built from the installed bundle, the model, its run's wiring and the hashes of its training photos.
+Nothing else is copied from the user's folder, so runs, caches, photo names and patient identifiers cannot slip in.
 """
 
 import json
@@ -28,7 +28,7 @@ from monai_psscreen.tasks import Tasks
 from monai_psscreen.utils.files import copy_file, write_json, write_text, writing
 from monai_psscreen.utils.local_paths import LOCAL, local_paths, without_paths
 from monai_psscreen.utils.results import sole_writer, unused_path
-from monai_psscreen.workflows.runs import WIRING
+from monai_psscreen.workflows.runs import WIRING, seen_fingerprints, share_record
 from monai_psscreen.workflows.serving import served_channels, serving_config
 
 _LARGE_FILE_BYTES = 25 * 10**6
@@ -72,6 +72,7 @@ def pack(
             _copy_scripts(model, folder)
             copy_file(model.weights_path, folder / "models" / "model.pt")
             StoredModel(folder).update(info)
+            share_record(seen_fingerprints(model), StoredModel(folder))
             _fit_metadata(
                 folder / "configs" / "metadata.json", info, name=output.name, authors=authors, version=version
             )

@@ -15,6 +15,7 @@ from huggingface_hub import ModelCard
 from monai import bundle as zoo
 from monai.apps.utils import check_hash
 
+from monai_psscreen import InputError
 from monai_psscreen.cli import main
 from monai_psscreen.store import StoredModel
 from monai_psscreen.utils.local_paths import local_paths
@@ -98,6 +99,11 @@ def test_inference_gives_the_same_table(source, packed, sites, tmp_path):
         logging_file=False,
     )
     assert read_csv(packed / "results/predictions.csv") == list(screen(source, photos, tmp_path / "before").values())
+
+
+def test_it_knows_its_training_photos(packed, sites):
+    with pytest.raises(InputError, match="was trained on"):
+        evaluate(packed, packed / "eval", datasets=sites.datasets, split="train")
 
 
 def test_it_describes_the_model_and_holds_nothing_private(source, packed, sites, text_encoder):
