@@ -149,6 +149,10 @@ def _parser() -> argparse.ArgumentParser:
     add("--bundle", type=_path, metavar="DIR", help="whose configs to use (default: the one that holds the study file)")
     add("--datasets", type=_path, metavar="FILE", help="in place of the study's datasets file")
     add("--output", type=_path, default=Path("study_results"), metavar="DIR", help="default: study_results")
+    add("--dry-run", action="store_true", help="list the runs, what is missing, and the hours and disk they need")
+    add("--variant", action="append", default=[], metavar="NAME", help="do only this variant's runs")
+    add("--seed", action="append", default=[], type=int, help="do only this seed's runs")
+    add("--run", action="append", default=[], type=int, metavar="N", help="do only this run, as --dry-run numbers them")
 
     add = command("export", "write the model as ONNX and int8 ONNX", bundle=True).add_argument
     add("--photos", type=_path, metavar="DIR", help="typical photos, which int8 needs for calibration")
