@@ -1,18 +1,20 @@
 """Photos per second against the plain baseline, on CUDA if there is one.
 
-    python benchmarks/speed.py [prepare] [robust] [cache] [screen] [train] [--photos FOLDER_OF_CAMERA_ORIGINALS]
+    python benchmarks/speed.py [default] [prepare] [robust] [cache] [screen] [train] [--photos CAMERA_ORIGINALS]
 
-robust screens with the recommended network, and cache computes its frozen features. screen and train use the paper's.
+default races ``psscreen screen``, with its checks and its report, against a baseline that has neither. robust adds the
+ONNX runtimes, without a report, and cache computes frozen features. These use the starter, or --bundle. screen and
+train use the paper's network.
 
-Each contender lives in its own process, so that none profits from another's allocator settings. They take turns;
-the first rounds warm up and are not counted.
+Each contender lives in its own process, so that none profits from another's allocator settings. They take turns. Every
+round loads the model, but Python's imports are not timed.
 """
 
 import argparse
-import json
 import logging
 import multiprocessing
 import os
+import resource
 import shutil
 import statistics
 import sys
@@ -34,21 +36,22 @@ from ignite.engine import Events
 from monai.bundle import ConfigWorkflow
 from PIL import Image
 
-from monai_psscreen import store
+from monai_psscreen import InputError, cli, store
 from monai_psscreen.apps.export import export
 from monai_psscreen.apps.init import bundle_template
+from monai_psscreen.apps.starter import assemble, backbone_file
 from monai_psscreen.data import FrozenFeatureDataset
 from monai_psscreen.data.synthetic import Camera, draw_findings, draw_fundus
-from monai_psscreen.networks import PSScreenNet, TwoViewNet
-from monai_psscreen.networks.precision import fastest_precision
+from monai_psscreen.engines.runtimes import ONNX_FILES
+from monai_psscreen.networks import PSScreenNet
 from monai_psscreen.tasks import DEFAULT_TASKS
 from monai_psscreen.transforms import prepare_photo
 
 ON_GPU = torch.cuda.is_available()
 # The paper's batch of 16 needs more memory than many CPU machines have.
-TRAINING_BATCH, STEPS, FOLDER_SIZE = (16, 50, 1000) if ON_GPU else (4, 1, 60)
+TRAINING_BATCH, STEPS, FOLDER_SIZE = (16, 50, 1000) if ON_GPU else (4, 1, 40)
 WORKERS = min(os.cpu_count() or 1, 12) if ON_GPU else 0
-WORK = "prepare", "robust", "cache", "screen", "train"
+WORK = "default", "prepare", "robust", "cache", "screen", "train"
 
 
 @dataclass
@@ -67,7 +70,8 @@ class Turns:
         if ON_GPU:
             torch.cuda.synchronize()
         seconds = time.perf_counter() - self.start
-        self.pipe.send((photos / seconds, None if waited is None else waited / seconds))
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        self.pipe.send((photos / seconds, None if waited is None else waited / seconds, peak / 1e9))
         self.wait()
 
 
@@ -97,9 +101,10 @@ def screen_plainly(load: Callable[[Path], Any], folder: Path, turns: Turns) -> N
         turns.finished(len(photos_in(folder)))
 
 
-def screen_with(folder: Path, turns: Turns, *, report: bool = False, **settings: str) -> None:
+def screen_with(flags: str, folder: Path, turns: Turns) -> None:
     while True:
-        workflow("inference.json", folder, report=report, **settings).run()
+        if cli.main(["screen", str(folder / "photos"), "--bundle", str(folder), *flags.split()]):
+            raise SystemExit(1)
         turns.finished(len(photos_in(folder)))
 
 
@@ -153,7 +158,9 @@ def train(text_encoder: str, folder: Path, turns: Turns) -> None:
 
 
 def contend(work: Callable[[Path, Turns], None], folder: Path, pipe: Connection) -> None:
-    os.dup2(os.open(folder / "contenders.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND), 2)
+    log = os.open(folder / "contenders.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(log, stream.fileno())
     logging.disable(logging.WARNING)
     # A spawned process would spawn its loaders' workers too, which each import PyTorch. A user's run does not.
     multiprocessing.set_start_method(None, force=True)
@@ -176,7 +183,7 @@ def race(
     try:
         for _ in range(warm_up + repeats):
             rounds.append({name: pipe.send(True) or pipe.recv() for name, pipe in pipes.items()})
-            so_far = ", ".join(f"{name} {rate:.2f}" for name, (rate, _) in rounds[-1].items())
+            so_far = ", ".join(f"{name} {rate:.2f}" for name, (rate, *_) in rounds[-1].items())
             print(f"Round {len(rounds)}, in photos/s: {so_far}", file=sys.stderr, flush=True)
     except EOFError:
         print((folder / "contenders.log").read_text())
@@ -187,10 +194,10 @@ def race(
             process.join()
     print(f"\n{title}")
     for name in contenders:
-        rates, waits = zip(*(results[name] for results in rounds[warm_up:]), strict=True)
+        rates, waits, peaks = zip(*(results[name] for results in rounds[warm_up:]), strict=True)
         ratios = [results[name][0] / results["baseline"][0] for results in rounds[warm_up:]]
-        line = f"  {name:<20}{statistics.median(rates):8.2f} photos/s  {statistics.median(ratios):.2f}x"
-        line += f" ({min(ratios):.2f} to {max(ratios):.2f})"
+        line = f"  {name:<36}{statistics.median(rates):8.2f} photos/s  {statistics.median(ratios):.2f}x"
+        line += f" ({min(ratios):.2f} to {max(ratios):.2f}), {max(peaks):.2f} GB"
         print(line if waits[0] is None else f"{line}, {statistics.median(waits):.1%} waiting for input", flush=True)
 
 
@@ -213,13 +220,11 @@ def set_up(folder: Path, photos: Path | None, count: int) -> None:
         (folder / "photos" / f"{index % 2}_{index % 5}_{index}{path.suffix}").symlink_to(path.resolve())
 
 
-def store_robust_network(folder: Path) -> None:
-    recipe = json.loads((bundle_template() / "configs/robust.json").read_bytes())
-    arguments = {key: recipe[key] for key in ("backbone", "normalize", "stages", "head_width", "head_pool")}
-    arguments["cup_ratio"] = recipe["network_def"]["cup_ratio"]
-    size = 2 * (recipe["image_size"],)
-    network = TwoViewNet(pretrained=True, image_size=size, **arguments, **TwoViewNet.output_arguments(DEFAULT_TASKS))
-    store.StoredModel(folder).save(network, store.describe(network, DEFAULT_TASKS, image_size=size))
+def store_robust_network(folder: Path, bundle: Path | None) -> None:
+    if bundle:
+        store.StoredModel(folder).replace_with(store.StoredModel(bundle))
+    else:
+        assemble(folder, backbone_file(None))
 
 
 def store_papers_network(folder: Path) -> None:
@@ -230,25 +235,31 @@ def store_papers_network(folder: Path) -> None:
     store.StoredModel(folder).save(network, store.describe(network, DEFAULT_TASKS, image_size=(512, 512)))
 
 
-def screeners(folder: Path) -> dict[str, Callable[[Path, Turns], None]]:
-    contenders = {
-        "baseline": partial(screen_plainly, baseline.plain_network),
-        "torch": screen_with,
-        "torch, with report": partial(screen_with, report=True),
-    }
+def screeners(*flags: str) -> dict[str, Callable[[Path, Turns], None]]:
+    commands = {each or "psscreen screen": partial(screen_with, each) for each in flags}
+    return {"baseline": partial(screen_plainly, baseline.plain_network)} | commands
+
+
+def runtimes(folder: Path, typical: Path | None) -> dict[str, Callable[[Path, Turns], None]]:
     if ON_GPU:
-        return contenders
-    export(bundle=folder, photos=folder / "photos")
-    if fastest_precision(torch.device("cpu")) == "bfloat16":
-        contenders["bfloat16"] = partial(screen_with, precision="bfloat16")
-    contenders["bare ONNX session"] = partial(screen_plainly, baseline.bare_session)
-    return contenders | {runtime: partial(screen_with, runtime=runtime) for runtime in ("onnx", "onnx-int8")}
+        return screeners("--report false")
+    for path in folder.glob("models/*.onnx"):
+        path.unlink()
+    try:
+        export(bundle=folder, photos=typical)
+    except InputError as error:
+        print(error)
+    written = [runtime for runtime, name in ONNX_FILES.items() if (folder / "models" / name).exists()]
+    contenders = screeners(*(f"--report false --runtime {runtime}" for runtime in ("torch", *written)))
+    return contenders | {"bare ONNX session": partial(screen_plainly, baseline.bare_session)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("work", nargs="*", default=WORK, help=", ".join(WORK))
     parser.add_argument("--photos", type=Path, help="default: drawn photos of 3504 x 2336")
+    parser.add_argument("--bundle", type=Path, help="a model of the robust recipe; default: the starter")
+    parser.add_argument("--typical", type=Path, help="the photos for psscreen export, without which there is no int8")
     parser.add_argument("--count", type=int, default=FOLDER_SIZE, help="photos to screen in a round")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--text-encoder", default="sentence-transformers/all-MiniLM-L6-v2")
@@ -261,6 +272,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         set_up(folder, options.photos, options.count)
+        shutil.copytree(bundle_template() / "configs", folder / "configs")
+        store_robust = partial(store_robust_network, bundle=options.bundle)
+        if "default" in options.work:
+            store_robust(folder)
+            contenders = screeners("", "--precision float32", "--report false")
+            # A user's command gets no warm-up either.
+            race(f"Screening {options.count} photos", contenders, folder, options.repeats, warm_up=0)
         if "prepare" in options.work:
             contenders = {
                 "baseline": partial(prepare_with, baseline.prepare),
@@ -272,15 +290,14 @@ def main() -> None:
                 folder,
                 3 * options.repeats,
             )
-        for work, store_network in (("robust", store_robust_network), ("screen", store_papers_network)):
+        for work, store_network in (("robust", store_robust), ("screen", store_papers_network)):
             if work in options.work:
                 store_network(folder)
                 title = f"{work}: screening {options.count} photos, with loading the model"
-                race(title, screeners(folder), folder, options.repeats)
+                race(title, runtimes(folder, options.typical), folder, options.repeats)
         if "cache" in options.work:
-            store_robust_network(folder)
-            contenders = {"baseline": partial(screen_plainly, baseline.plain_network)}
-            contenders |= {precision: partial(fill_cache, precision) for precision in ("float32", "auto")}
+            store_robust(folder)
+            contenders = screeners() | {precision: partial(fill_cache, precision) for precision in ("float32", "auto")}
             race(f"Caching the features of {options.count} photos", contenders, folder, options.repeats)
         if "train" in options.work:
             contenders = {"baseline": train_plainly, "package": partial(train, options.text_encoder)}

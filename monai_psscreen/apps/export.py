@@ -1,5 +1,7 @@
-"""``psscreen export``: ONNX, and int8 ONNX calibrated on the user's photos."""
+"""``psscreen export``: ONNX, and int8 ONNX that is calibrated and checked on the user's photos."""
 
+import copy
+import json
 import warnings
 from collections.abc import Iterator
 from itertools import islice
@@ -9,20 +11,33 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+from tqdm import tqdm
 
 from monai_psscreen.apps.quantization import quantize
 from monai_psscreen.data.folder_dataset import examine
 from monai_psscreen.data.synthetic import Camera, draw_findings, draw_fundus
-from monai_psscreen.engines.runtimes import ONNX_FILES, import_onnx, is_inner_output, load_runtime
+from monai_psscreen.engines.runtimes import (
+    COMPARED_LOGITS,
+    KEEP_TO_TORCH,
+    ONNX_FILES,
+    OnnxNetwork,
+    import_onnx,
+    is_inner_output,
+    with_frozen_outputs,
+)
 from monai_psscreen.errors import InputError
+from monai_psscreen.metrics.agreement import Agreement, agreement
 from monai_psscreen.networks.inferer import PhotoInferer
 from monai_psscreen.store import StoredModel
 from monai_psscreen.transforms.dictionary import to_tensor
 from monai_psscreen.transforms.preparation import prepare_photo
+from monai_psscreen.utils.devices import tune_for
 from monai_psscreen.utils.files import atomic, write_json
 from monai_psscreen.workflows.screening import list_files
 
-_CALIBRATION_PHOTOS = 64
+# Every sixth photo calibrates int8, and the others check it. Under 100 of those could not show a change of 1%.
+_MIN_PHOTOS, _MAX_PHOTOS, _CALIBRATION_STEP = 120, 600, 6
+_FLOAT_PHOTOS = 8  # A float32 graph is either right or far off, which a few photos show.
 
 
 class _WithOutputs(nn.Module):
@@ -35,47 +50,60 @@ class _WithOutputs(nn.Module):
 
 
 def export(*, bundle: Path, photos: Path | None) -> None:
-    onnx = import_onnx("onnx")
+    import_onnx("onnx")
     import_onnx("onnxruntime")
     model = StoredModel(bundle)
     for path in (bundle / "models" / name for name in ONNX_FILES.values()):
         # MONAI's own export takes the same name by default.
         if path.exists() and b"weights_sha256" not in path.read_bytes():
             raise InputError(f"{path} was not written by psscreen export, which would replace it. Move it first.")
+    sample = list(islice(usable_photos(model, photos), _MAX_PHOTOS)) if photos else []
     network = model.load_network()
-    sample = list(islice(_real_photos(model, photos), 2 * _CALIBRATION_PHOTOS) if photos else _drawn_photos(model))
-    if len(sample) < 2:
-        raise InputError(f"{photos} needs two readable fundus photos or more, best over 100, to calibrate and compare.")
-
-    graphs = {"onnx": _to_onnx(network, model.image_size)}
-    if photos:
-        graphs["onnx-int8"] = quantize(graphs["onnx"], sample[::2])
-    # Calibration has not seen these.
-    compared = sample[1::2]
-    reference = _logits(network, compared)
-    movement = {}
-    for runtime, graph in graphs.items():
-        path = bundle / "models" / ONNX_FILES[runtime]
-        onnx.helper.set_model_props(graph, {"weights_sha256": model.info.weights_sha256})
-        for output in [output for output in graph.graph.output if is_inner_output(output.name)]:
-            graph.graph.output.remove(output)
-        with atomic(path) as partial:
-            partial.write_bytes(graph.SerializeToString())
-        movement[runtime] = moved = _movement(model, reference, _logits(load_runtime(model, runtime=runtime), compared))
-        print(
-            f"Wrote {path} for --runtime {runtime}. On {len(compared)} {'of your' if photos else 'drawn'} photos, "
-            f"probabilities moved by {moved['mean']:.2g} on average and {moved['largest']:.2g} at most; "
-            f"{moved['decisions_changed']:.1%} of the decisions changed."
-        )
-    write_json(bundle / "models" / "export.json", movement)
-    if not photos:
-        print("For int8 as well, give a folder of typical photos with --photos.")
+    graph = _to_onnx(with_frozen_outputs(model, network), model.image_size)
+    tune_for(torch.device("cpu"))
+    measured = {"onnx": _write(model, network, graph, "onnx", sample[:_FLOAT_PHOTOS] or list(_drawn_photos(model)))}
+    try:
+        if not photos:
+            print(f"For int8 as well, give a folder of {_MIN_PHOTOS} or more typical photos with --photos.")
+        elif len(sample) < _MIN_PHOTOS:
+            raise InputError(
+                f"No int8 file was written. {photos} has {len(sample)} different photos without a warning, and it "
+                f"takes {_MIN_PHOTOS}, best {_MAX_PHOTOS}, to show that int8 leaves the decisions alone."
+            )
+        else:
+            quantized = quantize(graph, sample[::_CALIBRATION_STEP])
+            del sample[::_CALIBRATION_STEP]
+            measured["onnx-int8"] = _write(model, network, quantized, "onnx-int8", sample)
+    finally:
+        write_json(bundle / "models" / "export.json", {name: each._asdict() for name, each in measured.items()})
 
 
-def _real_photos(model: StoredModel, folder: Path) -> Iterator[np.ndarray]:
+def _write(model: StoredModel, network: Any, graph: Any, runtime: str, photos: list[np.ndarray]) -> Agreement:
+    """Write the graph's file, unless it decides otherwise than the network on these photos."""
+    graph, path = copy.deepcopy(graph), model.bundle_root / "models" / ONNX_FILES[runtime]
+    for output in [output for output in graph.graph.output if is_inner_output(output.name)]:
+        graph.graph.output.remove(output)
+    exact, fast = logits_of(network, photos), logits_of(OnnxNetwork(graph, torch.device("cpu")), photos)
+    measured = agreement(model.decisions, model.tasks, exact, fast)
+    if not measured.is_safe:
+        raise InputError(f"{path} was not written. {measured} {KEEP_TO_TORCH}")
+    facts = {"weights_sha256": model.info.weights_sha256}
+    if runtime == "onnx-int8":
+        facts[COMPARED_LOGITS] = json.dumps(np.stack([exact, fast]).tolist())
+    import_onnx("onnx").helper.set_model_props(graph, facts)
+    with atomic(path) as partial:
+        partial.write_bytes(graph.SerializeToString())
+    print(f"Wrote {path} for --runtime {runtime}. {measured}")
+    return measured
+
+
+def usable_photos(model: StoredModel, folder: Path) -> Iterator[np.ndarray]:
+    """The prepared photos that screening would give no warning, without copies, in a fixed random order."""
+    seen = set()
     for name in np.random.default_rng(0).permutation(list_files(folder)):
         result, pixels = examine(name, folder / name, model)
-        if pixels is not None and not result.message:
+        if pixels is not None and not result.message and result.fingerprint not in seen:
+            seen.add(result.fingerprint)
             yield pixels
 
 
@@ -107,19 +135,8 @@ def _to_onnx(network: Any, size: tuple[int, int]) -> Any:
     return graph
 
 
-@torch.inference_mode()
-def _logits(network: nn.Module, photos: list[np.ndarray]) -> np.ndarray:
-    return torch.cat([PhotoInferer(precision="float32")(to_tensor(pixels)[None], network) for pixels in photos]).numpy()
-
-
-def _movement(model: StoredModel, before: np.ndarray, after: np.ndarray) -> dict[str, float]:
-    shifts, changes = [], []
-    for name, task in model.tasks.items():
-        old, new = (model.info.probabilities(task, logits[:, model.tasks.outputs(name)]) for logits in (before, after))
-        shifts.append(np.abs(new - old).max(1))
-        changes.append(model.info.decide(task, old) != model.info.decide(task, new))
-    return {
-        "mean": float(np.mean(shifts)),
-        "largest": float(np.max(shifts)),
-        "decisions_changed": float(np.mean(changes)),
-    }
+@torch.no_grad()
+def logits_of(network: nn.Module, photos: list[np.ndarray], *, precision: str = "float32") -> np.ndarray:
+    inferer = PhotoInferer(precision=precision)
+    shown = tqdm(photos, "Comparing", leave=False, unit="photo", disable=None)
+    return torch.cat([inferer(to_tensor(pixels)[None], network) for pixels in shown]).numpy()

@@ -1,17 +1,20 @@
 """What runs a stored model: PyTorch, or ONNX Runtime on an exported file."""
 
+import copy
 import importlib
+import json
 import logging
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from timm.models.resnet import BasicBlock, Bottleneck
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from monai_psscreen.errors import InputError
+from monai_psscreen.metrics.agreement import MAX_CHANGED, agreement
 from monai_psscreen.networks.backbones.backbone import Backbone
 from monai_psscreen.networks.inferer import to_device
 from monai_psscreen.store import StoredModel
@@ -20,6 +23,9 @@ from monai_psscreen.workflows.scoring import FROZEN
 logger = logging.getLogger(__name__)
 
 ONNX_FILES = {"onnx": "model.onnx", "onnx-int8": "model.int8.onnx"}
+# An int8 file holds, under this name, the network's logits and its own for the photos that checked it.
+COMPARED_LOGITS = "compared_logits"
+KEEP_TO_TORCH = f"At most {MAX_CHANGED:.0%} may change, so use the default runtime."
 _CUDA = "CUDAExecutionProvider"
 
 
@@ -63,13 +69,23 @@ def load_runtime(model: StoredModel, *, runtime: str = "torch", device: torch.de
     if not path.is_file():
         raise InputError(f"{path} does not exist. {remedy}")
     try:
-        network = OnnxNetwork(path, runtime_device(runtime=runtime, device=torch.device(device)))
+        graph = import_onnx("onnx").load(path, load_external_data=False)
+        network = OnnxNetwork(graph, runtime_device(runtime=runtime, device=torch.device(device)))
     except InputError:
         raise
     except Exception as error:  # Protobuf and ONNX Runtime raise many unrelated types.
         raise InputError(f"{path} is damaged ({str(error).splitlines()[0]}). {remedy}") from error
-    if network.session.get_modelmeta().custom_metadata_map.get("weights_sha256") != digest:
+    facts = network.session.get_modelmeta().custom_metadata_map
+    if facts.get("weights_sha256") != digest:
         raise InputError(f"{path} was exported from other weights than the bundle's. {remedy}")
+    if runtime == "onnx-int8":
+        if COMPARED_LOGITS not in facts:
+            raise InputError(f"{path} was exported without a check that it leaves the decisions alone. {remedy}")
+        # Calibration may have moved the cut-offs since the export.
+        measured = agreement(model.decisions, model.tasks, *np.array(json.loads(facts[COMPARED_LOGITS])))
+        if not measured.is_safe:
+            raise InputError(f"{path} does not suit the model's present cut-offs. {measured} {KEEP_TO_TORCH}")
+    logger.info("Running %s with %s.", path.name, network.session.get_providers()[0])
     return network
 
 
@@ -105,7 +121,7 @@ class OnnxNetwork(nn.Module):
 
     gives_frozen = False
 
-    def __init__(self, path: Path, device: torch.device) -> None:
+    def __init__(self, graph: Any, device: torch.device) -> None:
         super().__init__()
         runtime = import_onnx("onnxruntime")
         options = runtime.SessionOptions()
@@ -115,11 +131,10 @@ class OnnxNetwork(nn.Module):
         if device.type == "cuda":
             providers.insert(0, (_CUDA, {"device_id": device.index or 0}))
         onnx = import_onnx("onnx")
-        model = onnx.load(path, load_external_data=False)
+        model = copy.deepcopy(graph)
         inner = [name for node in model.graph.node for name in node.output if is_inner_output(name)]
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in inner)
         self.session = runtime.InferenceSession(model.SerializeToString(), options, providers=providers)
-        logger.info("Running %s with %s.", path.name, self.session.get_providers()[0])
 
     def forward_outputs(self, image: torch.Tensor) -> dict[str, torch.Tensor]:
         names = [output.name for output in self.session.get_outputs()]
