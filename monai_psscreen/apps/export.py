@@ -132,7 +132,31 @@ def _to_onnx(network: Any, size: tuple[int, int]) -> Any:
         parts = (f"{part}_" for part in ("attn", "backbone", "finder", "meters") if f".{part}" in scope)
         node.name = next(parts, "") + node.name
         node.ClearField("metadata_props")  # They hold stack traces, with the user's paths.
+    _avoid_runtime_faults(graph.graph)
     return graph
+
+
+def _avoid_runtime_faults(graph: Any) -> None:
+    """Write two patterns in another way that means the same."""
+    make_node = import_onnx("onnx").helper.make_node
+    sigmoids = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "Sigmoid"}
+    nodes = []
+    for node in graph.node:
+        first, second, third = (f"{node.name}_{step}" for step in range(3))
+        settings = {attribute.name: attribute.i for attribute in node.attribute}
+        if node.op_type == "Log" and node.input[0] in sigmoids:
+            # ONNX Runtime's sigmoid reaches 0, so a very sure finding would have no finite logit.
+            nodes.append(make_node("Neg", [sigmoids[node.input[0]]], [first], first))
+            nodes.append(make_node("Softplus", [first], [second], second))
+            nodes.append(make_node("Neg", [second], node.output, third))
+        elif node.op_type == "ReduceSum" and len(node.input) == 2 and settings.get("keepdims") == 0:
+            # OpenVINO gets a bias wrong that follows a sum which drops its axis.
+            nodes.append(make_node("ReduceSum", node.input, [first], first))
+            nodes.append(make_node("Squeeze", [first, node.input[1]], node.output, second))
+        else:
+            nodes.append(node)
+    del graph.node[:]
+    graph.node.extend(nodes)
 
 
 @torch.no_grad()

@@ -4,11 +4,16 @@ import re
 import shutil
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
+from onnx import TensorProto, helper
 
+from monai_psscreen.apps.export import _avoid_runtime_faults
 from monai_psscreen.data.folder_dataset import PhotoResult
+from monai_psscreen.decisions import Decisions
 from monai_psscreen.engines import PhotoInferer
+from monai_psscreen.metrics.agreement import agreement
 from monai_psscreen.networks import ProbeNet, TwoViewNet
 from monai_psscreen.networks.robust.views import EyeView
 from monai_psscreen.store import StoredModel, describe
@@ -66,3 +71,28 @@ def test_the_most_urgent_photos_are_kept(monkeypatch):
         kept.offer(result, np.full(6, urgency, np.uint8), urgency)
     assert [urgency for urgency in range(20) if kept.get(str(urgency))] == [17, 18, 19]
     assert kept.get("18").pixels[0] == 18
+
+
+def test_errors_that_luckily_met_no_photo_at_a_cut_off_are_not_safe():
+    exact = np.full((200, DEFAULT_TASKS.num_outputs), -9.0)
+    exact[:, DEFAULT_TASKS.outputs("diabetic_retinopathy").start] = 9
+    glaucoma = DEFAULT_TASKS.outputs("glaucoma").start
+    exact[:, glaucoma] = np.linspace(-3, 3, 200)
+    fast = exact.copy()
+    fast[:50, glaucoma] -= 1
+    measured = agreement(Decisions.default(DEFAULT_TASKS), DEFAULT_TASKS, exact, fast)
+    assert measured.referrals_changed == 0 and not measured.is_safe
+    assert measured.referrals_expected == pytest.approx(1 / 4 * 1 / 6, abs=0.005)
+    assert agreement(Decisions.default(DEFAULT_TASKS), DEFAULT_TASKS, exact, exact + 0.01).is_safe
+
+
+def test_an_exported_log_sigmoid_stays_finite_for_a_very_sure_finding():
+    nodes = [helper.make_node("Sigmoid", ["x"], ["chance"]), helper.make_node("Log", ["chance"], ["y"])]
+    ends = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, [3])] for name in "xy"]
+    model = helper.make_model(
+        helper.make_graph(nodes, "gate", *ends), opset_imports=[helper.make_opsetid("", 20)], ir_version=10
+    )
+    _avoid_runtime_faults(model.graph)
+    logits = torch.tensor([-40.0, 0, 40])
+    (result,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": logits.numpy()})
+    np.testing.assert_allclose(result, torch.nn.functional.logsigmoid(logits), atol=1e-6)
