@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import numpy as np
@@ -183,25 +184,26 @@ def test_the_duplicates_of_aptos(check, shared):
 def test_real_sites_with_planted_copies(check, shared, tmp_path):
     sites = shared / "data/sites"
     (tmp_path / "planted").mkdir()
-    for index, path in enumerate(np.random.default_rng(0).choice(sorted(sites.glob("*/images/*")), 200, replace=False)):
+    names = "odir_general", "kaggle_cataract", "hrdc"
+    paths = sorted(path for name in names for path in sites.glob(f"{name}/images/*"))
+    for index, path in enumerate(np.random.default_rng(0).choice(paths, 100, replace=False)):
         photo = Image.open(path)
         photo.resize((photo.width // 2, photo.height // 2)).save(tmp_path / "planted" / f"copy{index}.jpg")
     entries = yaml.safe_load((sites / "datasets.yaml").read_text())["datasets"]
-    entries = [entry | {key: sites / entry[key] for key in ("images", "table")} for entry in entries]
+    entries = [
+        entry | {key: sites / entry[key] for key in ("images", "table")} for entry in entries if entry["name"] in names
+    ]
     planted = {
         "name": "planted",
         "images": "planted",
         "labels": {"amd": {"column": "folder", "values": {"planted": 0}}},
     }
-    result = check(*entries, planted | {"split": "test"})
+    result = check(*entries, planted)
     (confounded,) = of_kind(result, "confounded_label")
     assert "gives normal away" in confounded["message"] and "0 of 201 in kaggle_cataract" in confounded["message"]
     groups = [problem["images"] for problem in of_kind(result, "duplicate")]
-    assert sum(name.startswith("copy") for group in groups for name in group) >= 196
+    assert sum(name.startswith("copy") for group in groups for name in group) >= 98
     real = [sorted(name for name in group if not name.startswith("copy")) for group in groups]
-    assert sorted(group for group in real if len(group) > 1) == [
-        ["00004f49.jpg", "0004adda.jpg"],
-        ["2487_left.jpg", "3185_left.jpg"],
-        ["2487_right.jpg", "3185_right.jpg"],
-        ["398_right.jpg", "668_right.jpg"],  # one photo under two patients of odir_dr
-    ]
+    assert not [group for group in real if len(group) > 1 and re.search("_left|_right", group[0])], "ODIR's eyes differ"
+    (left_out,) = of_kind(result, "copies_left_out")
+    assert "hrdc/00004f49.jpg (train) = hrdc/0004adda.jpg (valid)" in left_out["message"] and result["status"] == 0

@@ -14,13 +14,21 @@ from monai_psscreen.data.labels.duplicates import alike
 from monai_psscreen.data.labels.sketches import sketches_of
 from tests.helpers import CONFIGS, fundus, write_datasets
 
+
+def framed(photo):
+    """With a border, and a label in its corner."""
+    photo = ImageOps.expand(photo, (60, 10, 20, 30))
+    photo.paste((40, 200, 40), (0, 0, 40, 25))
+    return photo
+
+
 CHANGES = {
     "resized": lambda photo: photo.resize((photo.width // 2, photo.height // 2)),
     "squashed": lambda photo: photo.resize((224, 160)),
     "mirrored": ImageOps.mirror,
     "quarter": lambda photo: photo.transpose(Image.Transpose.ROTATE_90),
     "tilted": lambda photo: ImageOps.flip(photo).rotate(20, Image.Resampling.BILINEAR, expand=True),
-    "framed": lambda photo: ImageOps.expand(photo, (60, 10, 20, 30)),
+    "framed": framed,
 }
 
 
@@ -92,7 +100,7 @@ def test_a_copy_of_a_validation_photo_leaves_training_with_its_patient_and_is_na
     collection = read(tmp_path, entry)
     assert [record.name for record in collection.records] == ["c.jpg", "d.jpg"]
     assert collection.left_out == {"home": {"copy in another split": 2}}
-    assert "left out: home/a.jpg, home/b.jpg." in collection.problems[-1].message
+    assert "leave out: home/a.jpg, home/b.jpg." in collection.problems[-1].message
     shutil.copy(tmp_path / "home/c.jpg", tmp_path / "home/a.jpg")
     with pytest.raises(InputError, match=r'exclude: \["a.jpg"\]'):
         read(tmp_path, entry)
@@ -116,7 +124,7 @@ def test_pictures_with_too_little_in_them_are_no_copies():
 def test_sketches_are_kept_in_the_cache_and_an_edited_photo_is_noticed(eyes, tmp_path):
     entry = dataset(tmp_path, "a", [(f"{index}.jpg", eyes[index], index, "") for index in range(3)])
     first, second, third = read(tmp_path, entry, cache_dir=tmp_path / "cache").records
-    cache = tmp_path / "cache/sketches.txt"
+    (cache,) = (tmp_path / "cache").iterdir()
     planted = cache.read_text().replace(second.sketches[0].hex(), first.sketches[0].hex())
     cache.write_text(planted[:-100])
     collection = read(tmp_path, entry, cache_dir=cache.parent)
@@ -129,9 +137,12 @@ def test_sketches_still_match_those_that_models_keep():
     kept = bytes.fromhex(
         "064ad0a6bd7ee09ff26c6ae4f5de1eb9c714bd942f25516f83a43906c2a0ace2"
         "d068560864381d41b03b347ad0b2b57c085a887b86b67a5f820ebea6cb57de2d"
+        "f4f95fcd2556f145e3b3f7a9418a482100a192cae715323bd6edebf3c4513319"
+        "0fc6092a7197048900719fb6416ca743496368580e5730fc9c29476364698635"
     )
     photo = Image.open(CONFIGS.parents[1] / "tests/release/819291d/data/east/photos/000_left.jpg").resize((128, 128))
-    assert (int.from_bytes(kept) ^ int.from_bytes(sketches_of(np.asarray(photo))[0])).bit_count() < 20
+    turnable, _, upright = sketches_of(np.asarray(photo))
+    assert (int.from_bytes(kept) ^ int.from_bytes(turnable + upright)).bit_count() < 30
 
 
 def test_the_search_finds_what_comparing_all_pairs_would_even_in_a_crowd():

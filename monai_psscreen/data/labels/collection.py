@@ -208,7 +208,8 @@ def read_datasets(
 
     Args:
         path: the datasets file.
-        strict: raise if there are errors. Otherwise they are only listed in ``problems``, as warnings always are.
+        strict: raise if there are errors, and leave out photos whose copies are in another split. Otherwise both are
+            only listed in ``problems``, as warnings always are.
         tasks: the tasks that need no definition in the file.
         split_shares: training, validation and test, for photos without a split. With only the first two, the test
             photos stay and all others are divided anew.
@@ -244,6 +245,8 @@ def read_datasets(
     errors = [problem.message for problem in problems if problem.is_error]
     if strict and errors:
         raise InputError(f"{path} has {len(errors)} error(s):\n- " + first_few(errors, most=30, separator="\n- "))
+    if not strict:
+        unwanted = []
     for record in unwanted:
         findings[record.dataset].left_out["copy in another split"] += 1
     gone = set(map(id, unwanted))

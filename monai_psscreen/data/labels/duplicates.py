@@ -95,7 +95,7 @@ def parted_copies(copies: list[list[Record]], records: Sequence[Record]) -> tupl
     people = {(record.unit, record.split) for record in spare}
     unwanted = [record for record in records if (record.unit, record.split) in people]
     message = f"Copies, or two shots of one eye, are in different splits: {places}. "
-    message += f"These photos of those patients are left out: {first_few(unwanted, most=_MOST_LISTED)}."
+    message += f"Of those patients, training and evaluation leave out: {first_few(unwanted, most=_MOST_LISTED)}."
     return [Problem(kind="copies_left_out", message=message, images=names, is_error=False)], unwanted
 
 

@@ -3,6 +3,8 @@
 The eye's fine detail is read along rings around its centre. Turning the photo shifts the phases of all rings alike, and
 mirroring negates them, so the real part of the cross-spectrum of two rings changes with neither. Each bit is the sign
 of a random sum of those numbers. Two sketches of unrelated eyes therefore differ in about half of their bits.
+
+A hazy photo has too little detail for that once it is reduced, so one more sketch takes the photo as it lies.
 """
 
 import hashlib
@@ -31,10 +33,9 @@ _RING_PAIRS = np.triu_indices(len(_RINGS), 2)  # Neighbouring rings are alike in
 _FREQUENCIES = slice(3, 30)  # The lower ones are the lighting.
 _MIN_DETAIL = 0.2
 # Unlike a seeded generator, a hash gives the same numbers in every version of NumPy.
-_RANDOM = np.frombuffer(hashlib.shake_128().digest(2 * len(_RING_PAIRS[0]) * len(range(64)[_FREQUENCIES])), "<u2")
-_BITS, _SIGNS = _RANDOM % (8 * SKETCH_BYTES), np.where(_RANDOM >> 15, 1, -1)
+_RANDOM = np.frombuffer(hashlib.shake_128().digest(10_000), "<u2")
 
-_CACHE = "sketches.txt"
+_CACHE = "sketches-1.txt"
 _CACHE_LINE = re.compile(rf"^([0-9a-f]{{64}})((?: [0-9a-f]{{{2 * SKETCH_BYTES}}})*);$", re.MULTILINE)
 
 
@@ -77,19 +78,22 @@ def _of_file(path: Path, fingerprint: str) -> tuple[bytes, ...] | None:
 
 
 def sketches_of(pixels: np.ndarray) -> tuple[bytes, ...]:
-    """One for each of two outlines of the eye; none for a photo that is too small or too blank to tell from others."""
+    """Up to three; none for a photo that is too small or too blank to tell from others."""
     size = np.array(pixels.shape[1::-1])
     if size.min() < _MIN_SIDE:
         return ()
     pixels = cv2.resize(pixels, np.ceil(size * _SIDE / size.max()).astype(int).tolist(), interpolation=cv2.INTER_AREA)
     lit = _lit(pixels)
-    if lit.sum() < 400:
+    regions, _ = cv2.findContours(lit, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    pieces = [region for region in regions if cv2.contourArea(region) >= 400]  # A burnt-in label is smaller.
+    if not pieces:
         return ()
-    hull = cv2.convexHull(cv2.findNonZero(lit))
-    inside = cv2.fillConvexPoly(lit, hull, (1,))
+    hull = cv2.convexHull(np.concatenate(pieces))
+    inside = cv2.fillConvexPoly(np.zeros_like(lit), hull, (1,))
     grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY).astype(np.float32)
     details = [_detail_on_rings(grey, inside, centre, axes) for centre, axes in _outlines(hull)]
-    return tuple(_hash(detail) for detail in details if not _is_blank(detail))
+    spectra = [_spectra(detail) for detail in details if not _is_blank(detail)]
+    return (*map(_turnable_hash, spectra), _upright_hash(spectra[0], grey)) if spectra else ()
 
 
 def _lit(pixels: np.ndarray) -> np.ndarray:
@@ -132,9 +136,25 @@ def _is_blank(detail: np.ndarray) -> bool:
     return bool(np.median(np.abs(detail - np.median(detail, axis=1, keepdims=True))) < _MIN_DETAIL)
 
 
-def _hash(detail: np.ndarray) -> bytes:
+def _spectra(detail: np.ndarray) -> np.ndarray:
     spectra = np.fft.rfft(detail)[:, _FREQUENCIES]
-    spectra /= np.mean(np.abs(spectra) ** 2, axis=0) ** 0.25 + 1e-6  # This evens out the frequencies halfway.
+    return spectra / (np.mean(np.abs(spectra) ** 2, axis=0) ** 0.25 + 1e-6)  # This evens out the frequencies halfway.
+
+
+def _turnable_hash(spectra: np.ndarray) -> bytes:
     inner, outer = _RING_PAIRS
-    crossed = (spectra[inner] * spectra[outer].conj()).real.ravel()
-    return np.packbits(np.bincount(_BITS, crossed * _SIGNS, 8 * SKETCH_BYTES) > 0).tobytes()
+    return _signs_of_sums((spectra[inner] * spectra[outer].conj()).real, 8 * SKETCH_BYTES)
+
+
+def _upright_hash(spectra: np.ndarray, grey: np.ndarray) -> bytes:
+    """Partly of the detail, and partly of the whole picture's 16 x 16 lowest frequencies, as in pHash."""
+    coarse = cv2.dct(cv2.resize(grey, (64, 64), interpolation=cv2.INTER_AREA))[:16, :16].ravel()
+    bits = coarse > np.median(coarse)
+    # Eyes from one camera agree in most of those bits. The parity of three differs much more often.
+    parities = (bits ^ np.roll(bits, 85) ^ np.roll(bits, 171))[:192]
+    return np.packbits(parities).tobytes() + _signs_of_sums(np.stack([spectra.real, spectra.imag]), 320)
+
+
+def _signs_of_sums(values: np.ndarray, bits: int) -> bytes:
+    random = _RANDOM[: values.size]
+    return np.packbits(np.bincount(random % bits, values.ravel() * np.where(random >> 15, 1, -1), bits) > 0).tobytes()
