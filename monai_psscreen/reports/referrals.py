@@ -1,5 +1,6 @@
 """An evaluation's photos, screened as a clinic's would be: by the same checks, and the same rules for a visit."""
 
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from monai_psscreen.data.labels.dicom_ids import DicomIds, read_dicom_ids
 from monai_psscreen.data.labels.patients import DATE, EYE, VISIT, Filing
 from monai_psscreen.data.labels.roster import make_roster, patients_from_dicom
 from monai_psscreen.data.labels.sides import side_of_cell, side_within
+from monai_psscreen.errors import first_few
 from monai_psscreen.metrics.referral import referral_needs
 from monai_psscreen.metrics.scores import DECISION_CODES, NO_RESULT, Scores, Visits, numbered
 from monai_psscreen.metrics.shift import fires_too_often
@@ -25,6 +27,8 @@ from monai_psscreen.utils.threads import map_in_threads
 from monai_psscreen.workflows import Evaluation
 from monai_psscreen.workflows.screening import match_copies_across_formats
 from monai_psscreen.workflows.shift_report import ShiftReport
+
+logger = logging.getLogger(__name__)
 
 _CLOCK = re.compile(r"[ t_,]+\d\d?:\d\d.*")
 
@@ -113,10 +117,13 @@ def _results(evaluation: Evaluation, rows: np.ndarray, outputs: Outputs) -> list
 
 def _filings(records: Sequence[Record], from_dicom: Mapping[str, Filing]) -> dict[str, Filing]:
     """As in screening, a header gives the visit unless the table gives one, or another patient."""
-    filings = {}
+    filings, no_sides = {}, set()
     for record in records:
         details = {name: cell for name, cell in record.details.items() if not is_no_answer(cell)}
         eye = record.eye or details.get(EYE, "")
+        side = side_of_cell(eye) or side_within(eye)
+        if eye and not side and not record.eye:
+            no_sides.add(eye)
         filing = from_dicom.get(record.name)
         if record.patient is not None:
             is_same_patient = filing is not None and fold_identifier(filing.patient) == record.patient
@@ -124,7 +131,10 @@ def _filings(records: Sequence[Record], from_dicom: Mapping[str, Filing]) -> dic
                 filing = _from_details(details)
             filing = replace(filing, patient=record.patient)
         if filing is not None:
-            filings[record.name] = replace(filing, eye=side_of_cell(eye) or side_within(eye))
+            filings[record.name] = replace(filing, eye=side)
+    if no_sides:
+        message = "%s: the eye column's %s name no side, so they are not used. Write left or right."
+        logger.warning(message, records[0].dataset, first_few(sorted(map(repr, no_sides))))
     return filings
 
 
