@@ -62,8 +62,9 @@ def _binned(column: str, by_value: dict[str, np.ndarray], patients: np.ndarray) 
         edges = _DECADES
     elif len(numbers) > most_codes:
         quartiles = np.quantile(measured, [0.25, 0.5, 0.75], method="higher")
-        edges = np.unique(np.maximum(quartiles, np.min(measured[measured > measured.min()], initial=measured.max())))
-        edges = edges.tolist()
+        # An edge at the lowest value would leave the first bin empty.
+        second_lowest = np.min(measured[measured > measured.min()], initial=measured.max())
+        edges = np.unique(np.maximum(quartiles, second_lowest)).tolist()
     else:
         return by_value
     names = [
