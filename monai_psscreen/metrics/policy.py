@@ -20,8 +20,8 @@ from monai_psscreen.metrics.calibration import (
     shift_to_rate,
 )
 from monai_psscreen.metrics.referral import REFERRAL
+from monai_psscreen.metrics.referral_budget import cuts_within_budget
 from monai_psscreen.metrics.sample import Cases, Sample
-from monai_psscreen.metrics.site_thresholds import cut_across_sites
 from monai_psscreen.settings import DEFAULT_SENSITIVITY, OTHER_TASKS
 from monai_psscreen.tasks import NORMAL, Task
 
@@ -40,8 +40,8 @@ class Aim:
     """What the thresholds are chosen for.
 
     Args:
-        goal: a target ``sensitivity``; a balance that holds across ``sites``; the best ``f1``; expected ``rates``,
-            which need no labels; or nothing, which leaves the ``paper``'s thresholds.
+        goal: a target ``sensitivity``; a budget of false referrals at new ``sites``; the best ``f1``; expected
+            ``rates``, which need no labels; or nothing, which leaves the ``paper``'s thresholds.
         sensitivity: the target of each task, and under ``*`` that of the others.
         rates: the share of photos that each task flags, and under ``referral`` the share that refer.
     """
@@ -90,6 +90,8 @@ def fit_policy(
             parts[name] = TaskPolicy.of_the_paper(task)
         else:
             parts[name] = earlier.part(task)
+    if aim.goal == "sites":
+        parts |= _within_budget({name: parts[name] for name in fitted}, sample, earlier)
     policy = Decisions.from_parts(parts, referral=earlier.referral, excluded=earlier.excluded)
     if REFERRAL in aim.rates:
         margin = _cut_for_rate(policy.worst_margin(sample.tasks, sample.logits), aim.rates[REFERRAL])
@@ -124,8 +126,6 @@ def _fit_task(task: Task, sample: Sample, aim: Aim, earlier: Decisions, *, retra
         if counts.min() >= MIN_CASES or (cuts is None and shows_every_grade):
             graded = sample.unweighted(exact, odds[grade - 1])
             cuts = kappa_cuts(odds[:, graded], possible[graded].argmax(1))
-            if aim.goal == "sites" and sample.held_out[photos].all():
-                return TaskPolicy.from_odds(task, scaling, grade, cuts[grade - 1], cuts)
     refers = task.name in earlier.rule(sample.tasks)
     threshold = _threshold(task, odds[grade - 1], cases, sample, aim, refers=refers)
     return TaskPolicy.from_odds(task, scaling, grade, threshold, cuts)
@@ -138,11 +138,6 @@ def _threshold(task: Task, odds: np.ndarray, cases: Cases, sample: Sample, aim: 
     held_out = sample.held_out[photos].all()
     if task.quality:
         return passing_cut(odds[positive], _GOOD_PHOTOS_PASSED)
-    if aim.goal == "sites" and held_out:
-        rows = np.concatenate([positive, negative, sample.unweighted(photos & ~np.any(cases, axis=0), odds)])
-        sides = {"positive": cases.positive[rows], "negative": cases.negative[rows]}
-        healthy = sample.without_findings()[rows]
-        return cut_across_sites(task, odds[rows], **sides, healthy=healthy, sites=sample.sites[rows])
     if aim.goal == "f1" or (task.name == NORMAL and not refers):
         odds_of_positive = (sample.weights @ cases.positive) / (sample.weights @ cases.negative)
         return f1_cut(odds[positive], odds[negative], odds_of_positive)
@@ -153,6 +148,25 @@ def _threshold(task: Task, odds: np.ndarray, cases: Cases, sample: Sample, aim: 
     if not held_out:
         cut = min(cut, max(float(np.quantile(sign * odds[healthy], _TRAINING_NEGATIVES_CLEARED)), _NEGLIGIBLE))
     return sign * cut
+
+
+def _within_budget(parts: Mapping[str, TaskPolicy], sample: Sample, earlier: Decisions) -> dict[str, TaskPolicy]:
+    """These parts with thresholds that are fitted together. A disease with too few held-out cases keeps its own."""
+    rule, odds, cases = earlier.rule(sample.tasks), {}, {}
+    rows = sample.unweighted(sample.held_out, sample.logits.max(1))
+    for name, grade in rule.items():
+        task, own = sample.tasks[name], Cases.of(sample.possible[name][rows], grade)
+        if name in parts and task.refers and own.enough:
+            odds[name] = _odds(task, sample.logits[rows, sample.tasks.outputs(name)], parts[name].scaling)[grade - 1]
+            cases[name] = own
+    if not odds:
+        return {}
+    healthy, shared = sample.without_findings()[rows], {}
+    for name, cut in cuts_within_budget(odds, cases, healthy=healthy, sites=sample.sites[rows]).items():
+        part = parts[name]
+        cuts = logit(part.grade_thresholds) if part.grade_thresholds else None
+        shared[name] = TaskPolicy.from_odds(sample.tasks[name], part.scaling, rule[name], cut, cuts)
+    return shared
 
 
 def _odds(task: Task, logits: np.ndarray, scaling: Scaling | None) -> np.ndarray:

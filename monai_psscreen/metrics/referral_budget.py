@@ -1,0 +1,73 @@
+"""Thresholds for clinics that the model has not seen. All diseases share one budget of false referrals."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from monai_psscreen.metrics.sample import Cases
+
+# The share of the healthy eyes that all diseases together may refer, at a site that the thresholds were not fitted on.
+FALSE_REFERRALS = 0.2
+_MIN_HEALTHY = 30
+_PRICES = (0, *np.geomspace(0.1, 30, 40))
+_PLATEAU = 0.02
+_MAX_CUTS = 2000
+
+
+def cuts_within_budget(
+    odds: Mapping[str, np.ndarray], cases: Mapping[str, Cases], *, healthy: np.ndarray, sites: np.ndarray
+) -> dict[str, float]:
+    """Each disease's threshold in log odds.
+
+    Every disease pays the same price for each healthy eye that it flags, so the budget goes to those that find most
+    cases with it. The price is the lowest that keeps the budget when each site is left out in turn.
+
+    Args:
+        odds, cases: of each disease.
+        healthy: the photos without a known finding, also those of sites that label few diseases.
+        sites: each photo's.
+    """
+    curves = {name: _Curve(odds[name], cases[name], healthy, sites) for name in odds}
+    tested = np.unique(sites[healthy])
+
+    def false_referrals(price: float) -> float:
+        shares, sizes = [], []
+        for site in tested:
+            eyes = healthy & (sites == site)
+            flagged = [odds[name][eyes] > curve.best_cut(price, without=site) for name, curve in curves.items()]
+            shares.append(np.any(flagged, axis=0).mean())
+            sizes.append(eyes.sum())
+        return float(np.average(shares, weights=np.sqrt(sizes)))
+
+    price = 0.0
+    if healthy.sum() >= _MIN_HEALTHY:
+        price = next((each for each in _PRICES if false_referrals(each) <= FALSE_REFERRALS), _PRICES[-1])
+    return {name: curve.best_cut(price) for name, curve in curves.items()}
+
+
+class _Curve:
+    """What each threshold of one disease flags at each site.
+
+    Shares are averaged over sites. Pooling the photos would reward a threshold for telling their sites apart.
+    """
+
+    def __init__(self, odds: np.ndarray, cases: Cases, healthy: np.ndarray, sites: np.ndarray) -> None:
+        ordered = np.sort(odds)
+        self._cuts = np.append((ordered[:-1] + ordered[1:]) / 2, ordered[-1])[:: 1 + len(odds) // _MAX_CUTS]
+        self._positive, self._negative, self._healthy = (
+            {site: np.sort(odds[chosen & (sites == site)]) for site in np.unique(sites[chosen])}
+            for chosen in (*cases, healthy)
+        )
+
+    def best_cut(self, price: float, *, without: object = None) -> float:
+        """The threshold with the best sum of sensitivity and specificity, less the price of the healthy eyes."""
+        gain = self._flagged(self._positive, without) - self._flagged(self._negative, without)
+        if price:
+            gain -= price * self._flagged(self._healthy, without)
+        return float(np.median(self._cuts[gain >= gain.max() - _PLATEAU]))
+
+    def _flagged(self, by_site: Mapping[object, np.ndarray], without: object) -> np.ndarray:
+        """Each site counts by the square root of its photos. The only site that has any is never left out."""
+        groups = [odds for site, odds in by_site.items() if site != without] or list(by_site.values())
+        shares = [1 - np.searchsorted(odds, self._cuts, "right") / len(odds) for odds in groups]
+        return np.average(shares, axis=0, weights=np.sqrt([len(odds) for odds in groups]))
