@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 from scipy.special import expit, logit, logsumexp
 
 from monai_psscreen.errors import InputError, did_you_mean
-from monai_psscreen.tasks import REFERABLE_GRADES, Task, Tasks
+from monai_psscreen.tasks import OTHER_DISEASE, REFERABLE_GRADES, Task, Tasks
 
 Probability = Annotated[float, Field(gt=0, lt=1)]
 _BY_TASK = ("calibration", "thresholds", "threshold_grades", "grade_thresholds")
@@ -117,7 +117,7 @@ class Decisions(BaseModel):
                 raise InputError(f"referral: {name} cannot both refer and be excluded.")
         referral = {name: grade for name, grade in self.referral.items() if name not in exclude}
         for name, given in refer.items():
-            referral[name] = _default_grade(tasks[name]) if given is None else given
+            referral[name] = default_grade(tasks[name]) if given is None else given
             if not 1 <= referral[name] < tasks[name].num_classes:
                 raise InputError(
                     f"referral: {name} needs a grade from 1 to {tasks[name].num_classes - 1}, got {given}."
@@ -144,7 +144,7 @@ class Decisions(BaseModel):
         return rule or {next(iter(tasks)): 1}
 
     def referable_grade(self, task: Task) -> int:
-        return self.referral.get(task.name, _default_grade(task))
+        return self.referral.get(task.name, default_grade(task))
 
     def probabilities(self, task: Task, logits: np.ndarray) -> np.ndarray:
         """Calibrated class probabilities (photos, classes) from the task's own logits."""
@@ -152,8 +152,17 @@ class Decisions(BaseModel):
         return task.probabilities(logits if scaling is None else scaling.apply(logits))
 
     def all_probabilities(self, tasks: Tasks, logits: np.ndarray) -> dict[str, np.ndarray]:
-        """The same for each task, from the network's logits."""
-        return {name: self.probabilities(task, logits[:, tasks.outputs(name)]) for name, task in tasks.items()}
+        """The same for each task, from the network's logits.
+
+        The output of ``other_disease`` rises for any disease. It is set to 0 where a named one is found, so that the
+        eye is called by that name, and so that a disease which the user has excluded does not refer under this one.
+        """
+        probabilities = {name: self.probabilities(task, logits[:, tasks.outputs(name)]) for name, task in tasks.items()}
+        for name, task in tasks.items():
+            if OTHER_DISEASE in tasks and task.rules_out_other_disease:
+                lead = _lead(self._preferences(task, probabilities[name]), self.referable_grade(task))
+                probabilities[OTHER_DISEASE][lead > max(self.referral_margin, 0)] = [1, 0]
+        return probabilities
 
     def decide(self, task: Task, probabilities: np.ndarray) -> np.ndarray:
         return self._preferences(task, probabilities).argmax(-1)
@@ -214,5 +223,5 @@ def _lead(scores: np.ndarray, grade: int) -> np.ndarray:
     return scores[:, grade:].max(1) - scores[:, :grade].max(1)
 
 
-def _default_grade(task: Task) -> int:
+def default_grade(task: Task) -> int:
     return min(REFERABLE_GRADES.get(task.name, 1), task.num_classes - 1)

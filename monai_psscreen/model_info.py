@@ -12,7 +12,7 @@ from monai_psscreen.decisions import Decisions
 from monai_psscreen.errors import InputError, explain, first_few
 from monai_psscreen.metrics.shift import Reference
 from monai_psscreen.settings import Side
-from monai_psscreen.tasks import Task, Tasks
+from monai_psscreen.tasks import NORMAL, OTHER_DISEASE, Task, Tasks
 
 FORMAT_VERSION = 2
 
@@ -176,6 +176,8 @@ class ModelInfo(Decisions):
         if not all(origin.datasets for origin in lineage):
             return []
         taught = {task for origin in lineage for dataset in origin.datasets.values() for task in dataset.tasks}
+        if NORMAL in taught:
+            taught.add(OTHER_DISEASE)
         return [task.name for task in self.tasks if task.name not in taught]
 
     def network_config(self) -> dict[str, Any]:

@@ -176,7 +176,7 @@ class RunSettings(CommonSettings):
     fit_thresholds: bool | Literal["sites", "f1"] = setting(
         True,
         "Fit the [thresholds](policy.md) for `sensitivity`, or with `f1` for the best F1. For a new model, `sites` "
-        "fits them for an unseen site, and `false` keeps the papers' thresholds.",
+        "fits them together for an unseen site, and `false` keeps the papers' thresholds.",
     )
     sensitivity: Targets = setting(
         DEFAULT_SENSITIVITY, "The target. `0.9,glaucoma:0.8` gives one disease its own.", validate_default=True
@@ -237,6 +237,7 @@ class TrainingSettings(RunSettings):
     pseudo_label_threshold: float = setting(0.95, "The confidence that a pseudo-label needs.", ge=0.5, le=1)
     warmup_epochs: NonNegativeInt = setting(5, "Epochs without pseudo-labels.")
     complete_labels: bool = setting(True, "Count a normal eye as negative for every disease.")
+    other_disease: bool = setting(False, "Add [that finding](recipes.md#another-disease), if `normal` can teach it.")
     hide_labels: float = setting(0.0, "The fraction of training labels to hide, always the same ones.", ge=0, lt=1)
     activation_checkpointing: bool = setting(False, "Save memory by recomputing each block in the backward pass.")
 

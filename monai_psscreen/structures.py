@@ -9,6 +9,7 @@ BACKGROUND = "background"
 UNKNOWN_PIXEL = 255
 CUP_TO_DISC = "vertical_cup_to_disc_ratio"
 NO_DISC_IN_MASK = "no optic disc was found"
+LESION_SCORES = ("red_lesion_score", "bright_lesion_score")
 
 
 def regions(structures: Iterable[str]) -> dict[str, list[int]]:

@@ -16,11 +16,11 @@ from monai_psscreen.errors import InputError
 __all__ = ["DEFAULT_TASKS", "NEGATIVE", "POSITIVE", "UNKNOWN", "Task", "Tasks"]
 
 POSITIVE, NEGATIVE, UNKNOWN = 1, -1, 0
-NORMAL = "normal"
+NORMAL, OTHER_DISEASE = "normal", "other_disease"
 
 Label = tuple[int, ...]
 
-_TITLES = {"amd": "Age-related macular degeneration", NORMAL: "Normal eye"}
+_TITLES = {"amd": "Age-related macular degeneration", NORMAL: "Normal eye", OTHER_DISEASE: "Another disease"}
 # The International Clinical Diabetic Retinopathy scale.
 _ICDR_GRADES = ("none apparent", "mild", "moderate", "severe", "proliferative")
 
@@ -49,6 +49,11 @@ class Task:
     def refers(self) -> bool:
         """Whether it is a finding that the default rule refers."""
         return self.name != NORMAL and not self.quality
+
+    @property
+    def rules_out_other_disease(self) -> bool:
+        """Whether it accounts for an abnormal look of the whole eye. A finding in the disc alone does not."""
+        return self.refers and self.view == "whole" and self.name != OTHER_DISEASE
 
     @property
     def display_name(self) -> str:
@@ -172,11 +177,19 @@ class Tasks(Mapping[str, Task]):
         return np.concatenate([task.encode(_as_label(labels.get(name))) for name, task in self.items()])
 
     def complete(self, labels: Mapping[str, Any]) -> dict[str, Any]:
-        """Add what the labels imply: a normal eye has no disease. A given label is never replaced."""
+        """Add what the labels imply. A given label is never replaced.
+
+        A normal eye has no disease. An eye that is not normal, and is known for none of these diseases, has another.
+        """
         known = {name: label for name, label in labels.items() if label is not None}
-        if _as_label(known.get(NORMAL)) != (1,):
-            return known
-        return {name: (0,) for name, task in self.items() if task.absent_when_normal} | known
+        normal = _as_label(known.get(NORMAL))
+        if normal == (1,):
+            return {name: (0,) for name, task in self.items() if task.absent_when_normal} | known
+        if normal == (0,) and OTHER_DISEASE in self:
+            diseases = [known[name] for name, task in self.items() if task.refers and name in known]
+            if all(0 in np.ravel(label) for label in diseases):
+                return {OTHER_DISEASE: (1,)} | known
+        return known
 
 
 def _as_label(value: Any) -> Label | None:
@@ -226,6 +239,14 @@ DEFAULT_TASKS = Tasks(
             ("venous beading", "many severe haemorrhages", "intraretinal microvascular abnormality"),
             ("preretinal or vitreous haemorrhage", "neovascularization"),
         ),
+    ]
+)
+
+# Every task that a datasets file may use without describing it.
+STANDARD_TASKS = Tasks(
+    [
+        *DEFAULT_TASKS.values(),
+        _disease(OTHER_DISEASE, ("abnormal fundus", "retinal detachment", "vascular occlusion", "macular lesion")),
     ]
 )
 

@@ -1,6 +1,6 @@
 """Train the weights of ``CupMeter`` on drawn discs. It needs no photos.
 
-python tools/train_cup_meter.py --output monai_psscreen/networks/disc/cup_meter.pt
+python tools/train_cup_meter.py --output monai_psscreen/networks/meters/cup_meter.pt
 """
 
 import argparse
@@ -15,7 +15,7 @@ from fixed_training import start_training
 from torch import Tensor
 from torch.nn import functional as F
 
-from monai_psscreen.networks.disc.cup_meter import CupMeter, heights
+from monai_psscreen.networks.meters.cup_meter import CupMeter, heights
 
 BATCH = 32
 FRESH = 4  # discs drawn in each step; drawing costs more than photographing an earlier one again

@@ -1,6 +1,6 @@
 """Train the weights of ``DiscFinder`` from folders of fundus photos, which need no labels.
 
-    python tools/train_disc_finder.py HYGD/images --output monai_psscreen/networks/disc/disc_finder.pt
+    python tools/train_disc_finder.py HYGD/images --output monai_psscreen/networks/meters/disc_finder.pt
 
 All disc positions are model-labelled: a classical finder labels the photos that it is sure of, and part of the way
 through training the network labels the rest. Other cameras, lesions and photos without a disc are imitated.
@@ -20,7 +20,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from monai_psscreen.data.synthetic import Camera, draw_findings, draw_fundus
-from monai_psscreen.networks.disc.finder import DiscFinder, local_contrast
+from monai_psscreen.networks.meters.finder import DiscFinder, local_contrast
 from monai_psscreen.transforms.preparation import prepare_photo
 
 SIDE = 128  # what the network sees

@@ -1,6 +1,6 @@
 """Train the weights of ``LesionMeter``.
 
-python tools/train_lesion_meter.py --lesions FOLDER --clean FOLDER --output monai_psscreen/networks/meters/lesion_meter.pt
+python tools/train_lesion_meter.py --lesions FOLDER --clean FOLDER --output lesion_meter.pt
 
 The first folder holds IDRiD's images/NAME.jpg and masks/NAME_KIND.png, and the second photos without red or bright
 lesions from other cameras. All masks come from one camera. So their lesions are also grafted on to the clean photos,
@@ -19,9 +19,9 @@ from fixed_training import start_training
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from monai_psscreen.networks.disc.finder import local_contrast
+from monai_psscreen.networks.meters.finder import local_contrast
+from monai_psscreen.networks.meters.lesion_meter import LesionMeter
 from monai_psscreen.networks.robust.camera import other_cameras
-from monai_psscreen.networks.robust.lesion_meter import LesionMeter
 from monai_psscreen.transforms.preparation import prepare_photo
 
 SIDE, STRIDE = 448, 4

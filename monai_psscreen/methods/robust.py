@@ -10,12 +10,13 @@ import torch
 from pydantic import NonNegativeFloat
 
 from monai_psscreen.data import PhotoDataset
+from monai_psscreen.decisions import default_grade
 from monai_psscreen.errors import InputError
 from monai_psscreen.methods.psscreen import PSScreen
 from monai_psscreen.networks import RobustNet
 from monai_psscreen.networks.psscreen.probe import GlobalLinear
 from monai_psscreen.settings import Validated
-from monai_psscreen.tasks import NEGATIVE, POSITIVE, UNKNOWN, Task
+from monai_psscreen.tasks import NEGATIVE, OTHER_DISEASE, POSITIVE, UNKNOWN, Task
 
 logger = logging.getLogger(__name__)
 
@@ -105,15 +106,21 @@ class RobustPSScreen(PSScreen):
         return torch.cat(parts, dim=1)
 
     def _usable(self, labels: torch.Tensor) -> torch.Tensor:
-        if not self.options["ignore_disc_negatives"]:
-            return labels
         by_task = {name: labels[:, self._tasks.outputs(name)] for name in self._tasks}
+        if OTHER_DISEASE in by_task:
+            # Eyes with unnamed diseases are few, and come from few cameras. The output holds up far better at a new
+            # site if it learns from every referable eye what an abnormal one looks like.
+            for name, task in self._tasks.items():
+                if task.rules_out_other_disease:
+                    below = by_task[name][:, : default_grade(task)]
+                    referable = (below == (NEGATIVE if task.graded else POSITIVE)).all(1, keepdim=True)
+                    by_task[OTHER_DISEASE] = torch.where(referable, POSITIVE, by_task[OTHER_DISEASE])
         diseased = torch.zeros_like(labels[:, :1], dtype=torch.bool)
         for name, task in self._tasks.items():
             if task.absent_when_normal and task.view != "disc":
                 diseased |= by_task[name][:, :1] == (NEGATIVE if task.graded else POSITIVE)
         for name, task in self._tasks.items():
-            if task.view == "disc" and not task.graded:
+            if self.options["ignore_disc_negatives"] and task.view == "disc" and not task.graded:
                 by_task[name] = torch.where(diseased & (by_task[name] == NEGATIVE), UNKNOWN, by_task[name])
         return torch.cat(list(by_task.values()), 1)
 

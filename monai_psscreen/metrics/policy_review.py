@@ -11,7 +11,7 @@ from monai_psscreen.metrics.calibration import MIN_CASES
 from monai_psscreen.metrics.policy import Aim
 from monai_psscreen.metrics.referral import REFERRAL
 from monai_psscreen.metrics.sample import Cases, Sample
-from monai_psscreen.tasks import NORMAL, Tasks
+from monai_psscreen.tasks import NORMAL, OTHER_DISEASE, Tasks
 
 # Referring more than this share of the photos without a finding is referring nearly everyone.
 _NEARLY_EVERYONE = 0.85
@@ -100,4 +100,9 @@ class PolicyReview:
 def _referred(policy: Decisions, tasks: Tasks, logits: np.ndarray) -> dict[str, np.ndarray]:
     margins = policy.margins(tasks, policy.all_probabilities(tasks, logits))
     referred = {name: margin > policy.referral_margin for name, margin in margins.items()}
-    return referred | {REFERRAL: policy.refers(tasks, logits)}
+    referred[REFERRAL] = policy.refers(tasks, logits)
+    if OTHER_DISEASE in referred:  # An eye that is given a disease's name has been found all the same.
+        task = tasks[OTHER_DISEASE]
+        own = policy.probabilities(task, logits[:, tasks.outputs(OTHER_DISEASE)])
+        referred[OTHER_DISEASE] = policy.decide(task, own) > 0
+    return referred

@@ -5,12 +5,15 @@ from collections.abc import Mapping
 from monai_psscreen.decisions import Decisions
 from monai_psscreen.reports.cut_offs import Disease, describe_diseases
 from monai_psscreen.store import StoredModel
+from monai_psscreen.tasks import OTHER_DISEASE
 
 # Oedema is a thickening of the retina, which a flat photo cannot show.
 _CAUTIOUS_TITLES = dict.fromkeys(["Diabetic macular oedema", "Macular oedema"], "Signs of macular oedema")
 _CAVEATS = {
     "macular_oedema": "A photo shows only indirect signs of oedema, such as hard exudates near the macula. "
-    "It takes OCT or an examination to confirm it."
+    "It takes OCT or an examination to confirm it.",
+    OTHER_DISEASE: "The eye looks abnormal, but the model cannot name the cause. Some causes, such as a detached "
+    "retina, are urgent.",
 }
 # From this difference on, two cup-to-disc ratios of one eye are remarked on.
 _RATIOS_DISAGREE = 0.2

@@ -13,7 +13,6 @@ from PIL import Image
 
 from monai_psscreen.data.folder_dataset import jpeg_uri
 from monai_psscreen.networks.inferer import PhotoInferer
-from monai_psscreen.reports.cup_outlines import COLOURS, svg_uri, trace_cup
 from monai_psscreen.reports.cut_offs import Disease
 from monai_psscreen.reports.heatmaps import (
     OUTLINE_COLOURS,
@@ -24,8 +23,9 @@ from monai_psscreen.reports.heatmaps import (
     task_maps,
     tint,
 )
+from monai_psscreen.reports.outlines import COLOURS, svg_uri, trace_cup, trace_lesions
 from monai_psscreen.reports.predictions import Predictions
-from monai_psscreen.structures import CUP_TO_DISC
+from monai_psscreen.structures import CUP_TO_DISC, LESION_SCORES
 from monai_psscreen.transforms.masks import read_mask
 from monai_psscreen.transforms.preparation import Box, Geometry, field_of_view, prepare_photo
 from monai_psscreen.transforms.readers.reading import PhotoError, read_reduced
@@ -36,6 +36,8 @@ from monai_psscreen.workflows.screening import ScreeningJob
 # How many photos get each size, which keeps the page small enough for a browser.
 MAX_LARGE, MAX_THUMBNAILS = 500, 20_000
 _LARGE_SIDE, _MEDIUM_SIDE, _HEATMAP_SIDE = 1024, 360, 128
+# A lower lesion score is under one likely lesion, which is not worth outlining.
+_SOME_LESIONS = np.log(2)
 
 # A layer has a ``caption`` and a ``src``. A heatmap also names its ``disease``. Outlines may ask for a ``closeUp``:
 # the x and y of its centre and its side, as fractions of the square that holds the photo.
@@ -102,13 +104,16 @@ class Pictures:
     ) -> Iterator[Layer]:
         model, result = self._job.model, self._predictions.results[row]
         has_ratio = result.measurements.get(CUP_TO_DISC) is not None
-        if not has_ratio and not diseases:
+        has_lesions = any((result.measurements.get(name) or 0) > _SOME_LESIONS for name in LESION_SCORES)
+        if not (has_ratio or has_lesions or diseases):
             return
         pixels, geometry, frozen = self._prepared(result.name)
         left, top, width, height = geometry.window
         in_box = Geometry(original_size=(box.height, box.width), window=(left - box.left, top - box.top, width, height))
         if has_ratio:
             yield self._cup_and_disc(pixels, in_box)
+        if has_lesions:
+            yield from self._lesions(pixels, in_box)
         if not diseases:
             return
         probabilities = {disease.name: self._predictions.probabilities[disease.name][row] for disease in diseases}
@@ -126,10 +131,16 @@ class Pictures:
         size = np.array(geometry.original_size[::-1])
         x, y = 0.5 + (outlines.centre - size / 2) / size.max()
         return {
-            "caption": _legend(COLOURS.items()),
-            "src": svg_uri(outlines, geometry.original_size),
+            "caption": _legend((part, COLOURS[part]) for part in outlines.edges),
+            "src": svg_uri(outlines.edges, geometry.original_size),
             "closeUp": np.round([x, y, outlines.side / size.max()], 4).tolist(),
         }
+
+    def _lesions(self, pixels: np.ndarray, geometry: Geometry) -> Iterator[Layer]:
+        edges = {kind: lines for kind, lines in trace_lesions(self._network, pixels, geometry).items() if lines}
+        if edges:
+            caption = _legend((f"possible {kind}", COLOURS[kind]) for kind in edges)
+            yield {"caption": caption, "src": svg_uri(edges, geometry.original_size)}
 
     def _outlines(self, name: str, size: tuple[int, int], box: Box, side: int) -> Layer:
         structures = self._job.model.structures

@@ -26,7 +26,7 @@ from monai_psscreen.metrics.visits import (
     VisitId,
     decide_visits,
 )
-from monai_psscreen.networks.disc.finder import UNSURE_BELOW
+from monai_psscreen.networks.meters.finder import UNSURE_BELOW
 from monai_psscreen.store import StoredModel
 from monai_psscreen.structures import CUP_TO_DISC, has_cup_and_disc
 from monai_psscreen.tasks import NORMAL, Task

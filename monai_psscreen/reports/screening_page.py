@@ -9,7 +9,7 @@ import numpy as np
 
 from monai_psscreen.data.folder_dataset import NOT_SCREENED, OK
 from monai_psscreen.metrics.visits import NO_REFERRAL, REFER, RETAKE, URGENT, Visit
-from monai_psscreen.networks.disc.finder import UNSURE_BELOW
+from monai_psscreen.networks.meters.finder import UNSURE_BELOW
 from monai_psscreen.reports.cut_offs import Disease, chances, cut_offs
 from monai_psscreen.reports.explanations import explain, ratio_remarks, rests_on_ratio, shown_diseases
 from monai_psscreen.reports.pages import write_report

@@ -19,7 +19,7 @@ def find_disc(pixels: np.ndarray) -> Disc:
     """Run the disc finder on square uint8 RGB pixels."""
     import torch
 
-    from monai_psscreen.networks.disc.finder import UNSURE_BELOW
+    from monai_psscreen.networks.meters.finder import UNSURE_BELOW
 
     centres, confidence = _disc_finder()(torch.tensor(pixels).permute(2, 0, 1)[None] / 255)
     x, y = centres[0].tolist()
@@ -28,6 +28,6 @@ def find_disc(pixels: np.ndarray) -> Disc:
 
 @cache
 def _disc_finder() -> Any:
-    from monai_psscreen.networks.disc.finder import DiscFinder
+    from monai_psscreen.networks.meters.finder import DiscFinder
 
     return DiscFinder()

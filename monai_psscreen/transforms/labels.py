@@ -44,7 +44,7 @@ class EncodeLabelsd(MapTransform):
 
 
 class CompleteLabelsd(MapTransform):
-    """Add what the labels imply: a normal eye has no disease. A given label is never replaced."""
+    """Add what the labels imply; see :meth:`Tasks.complete`."""
 
     def __init__(self, keys: KeysCollection, *, tasks: Tasks = DEFAULT_TASKS, allow_missing_keys: bool = False) -> None:
         super().__init__(keys, allow_missing_keys)

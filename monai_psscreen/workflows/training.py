@@ -24,7 +24,7 @@ from monai_psscreen.networks.gcnet.segmenting import SegmentingNetwork
 from monai_psscreen.networks.lookup import network_name
 from monai_psscreen.settings import GCNetSettings, RunSettings, TrainingSettings
 from monai_psscreen.store import StoredModel, require_storable
-from monai_psscreen.tasks import DEFAULT_TASKS, Tasks
+from monai_psscreen.tasks import DEFAULT_TASKS, NORMAL, OTHER_DISEASE, Tasks
 from monai_psscreen.workflows.runs import run_version
 
 logger = logging.getLogger(__name__)
@@ -88,6 +88,8 @@ class TrainingData:
         if self.left_out_tasks:
             logger.warning("task_names leaves out the labels of %s.", ", ".join(self.left_out_tasks))
         taught = {*self.collection.trained_tasks(), *(self.parent.tasks if self.parent else ())}
+        if NORMAL in taught:
+            taught.add(OTHER_DISEASE)
         untaught = [name for name in self.tasks if name not in taught]
         if untaught:
             logger.warning("No training photo is labelled for %s, so those outputs learn nothing.", ", ".join(untaught))
@@ -151,10 +153,13 @@ def training_data(settings: RunSettings) -> TrainingData:
             keep_masks(collection.records, settings.max_masks, seed=settings.seed)
         structures = (parent and parent.structures) or collection.structures
         collection.require_structures(structures)
+    tasks = _outputs(collection, settings.task_names, parent.tasks if parent else Tasks([]))
+    if isinstance(settings, TrainingSettings) and settings.other_disease and not (parent or settings.task_names):
+        tasks = _with_other_disease(tasks, collection, settings)
     data = TrainingData(
         settings=settings,
         collection=collection,
-        tasks=_outputs(collection, settings.task_names, parent.tasks if parent else Tasks([])),
+        tasks=tasks,
         image_size=(parent or settings).image_size,
         crop=(parent or settings).crop,
         structures=structures,
@@ -183,6 +188,23 @@ def _outputs(collection: Collection, names: list[str], kept: Tasks) -> Tasks:
     if names and not labelled.keys() & set(names):
         raise InputError(f"task_names: no training photo is labelled for any of them, only for {', '.join(labelled)}.")
     return Tasks([*kept.values(), *(collection.tasks[name] for name in names or labelled if name not in kept)])
+
+
+def _with_other_disease(tasks: Tasks, collection: Collection, settings: TrainingSettings) -> Tasks:
+    """The tasks and ``other_disease``, unless too few eyes are known to have one, or to be normal."""
+    if OTHER_DISEASE in tasks:
+        return tasks
+    grown = Tasks([*tasks.values(), collection.tasks[OTHER_DISEASE]])
+    possible = possible_classes(grown, [record.labels for record in collection.split("train")])
+    if settings.complete_labels and Cases.of(possible[OTHER_DISEASE], 1).enough:
+        return grown
+    logger.info(
+        "The model will look only for the diseases that are named. Learning %s takes complete_labels, %d normal eyes, "
+        "and as many that are not normal and have no named disease.",
+        OTHER_DISEASE,
+        MIN_CASES,
+    )
+    return tasks
 
 
 def text_embedder(settings: TrainingSettings) -> Embedder:

@@ -4,8 +4,8 @@ import torch
 from torch.nn import functional as F
 
 from monai_psscreen.data.synthetic import GRADES, Camera, draw_fundus
-from monai_psscreen.networks.disc.cup_meter import CupMeter
-from monai_psscreen.networks.disc.finder import DiscFinder, disc_view
+from monai_psscreen.networks.meters.cup_meter import CupMeter
+from monai_psscreen.networks.meters.finder import DiscFinder, disc_view
 from monai_psscreen.transforms.preparation import prepare_photo
 
 

@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional as F
 
 from monai_psscreen.data.synthetic import Camera, draw_findings, draw_fundus
-from monai_psscreen.networks.disc.finder import UNSURE_BELOW, DiscFinder, disc_view
+from monai_psscreen.networks.meters.finder import UNSURE_BELOW, DiscFinder, disc_view
 from monai_psscreen.transforms.preparation import prepare_photo
 
 DIAMETER = 42 / 128  # of a drawn disc, in -1..1

@@ -19,8 +19,8 @@ from pydantic import (
 
 from monai_psscreen.data.labels.cells import CellReader
 from monai_psscreen.errors import InputError, explain
-from monai_psscreen.structures import BACKGROUND, CUP_TO_DISC
-from monai_psscreen.tasks import DEFAULT_TASKS, Task, Tasks
+from monai_psscreen.structures import BACKGROUND, CUP_TO_DISC, LESION_SCORES
+from monai_psscreen.tasks import DEFAULT_TASKS, OTHER_DISEASE, STANDARD_TASKS, Task, Tasks
 from monai_psscreen.transforms.masks import parse_value
 from monai_psscreen.utils.text import fold, fold_value
 from monai_psscreen.utils.yaml_file import read_yaml
@@ -36,6 +36,7 @@ _RESERVED_NAMES = (
     "mask",
     "masks",
     CUP_TO_DISC,
+    *LESION_SCORES,
 )
 _MAX_INCLUDE_DEPTH = 30
 _LEAST_WEIGHT = 1e-9
@@ -77,10 +78,12 @@ class TaskSpec(_Section):
     quality: bool = False
 
     def build(self, name: str) -> Task:
-        default = DEFAULT_TASKS.get(name)
+        default = STANDARD_TASKS.get(name)
         per_grade = [tuple(phrases) for phrases in self.descriptions if isinstance(phrases, list)]
         grades = self.grades or len(per_grade) or (default.num_classes if default else 2)
         outputs = 1 if grades == 2 else grades
+        if name == OTHER_DISEASE and outputs > 1:
+            raise ValueError(f"tasks.{name}: this task is binary. Give a graded disease another name")
         if self.quality and outputs > 1:
             raise ValueError(f"tasks.{name}: a task about quality is binary, with 1 for a good photo")
         if per_grade:
@@ -307,7 +310,9 @@ def read_datasets_file(path: Path, *, base: Tasks = DEFAULT_TASKS) -> tuple[Data
     """Return the content of the file and of those it includes, and every task: those of ``base``, and their own."""
     spec = _with_includes(path, (), set())
     try:
-        tasks = Tasks({**base, **{name: task.build(name) for name, task in spec.tasks.items()}}.values())
+        known = {**base, **{name: task.build(name) for name, task in spec.tasks.items()}}
+        known.setdefault(OTHER_DISEASE, STANDARD_TASKS[OTHER_DISEASE])
+        tasks = Tasks(known.values())
         faults = spec.faults(tasks)
     except ValueError as error:
         faults = [str(error)]

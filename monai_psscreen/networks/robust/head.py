@@ -6,11 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from monai_psscreen.networks.disc.finder import UNSURE_BELOW
+from monai_psscreen.networks.meters.finder import UNSURE_BELOW
 from monai_psscreen.networks.psscreen.decoupling import ClasswiseLinear, TextGuidedDecoupling
 from monai_psscreen.networks.psscreen.probe import GlobalLinear
 from monai_psscreen.networks.robust.views import CloseUp
-from monai_psscreen.structures import CUP_TO_DISC
 
 
 class CloseUpHead(nn.Module):
@@ -53,15 +52,18 @@ class CloseUpHead(nn.Module):
         return by_disease, attention, sure * scores + (1 - sure) * self.when_unsure
 
 
-class CupTerm(nn.Module):
-    """What the cup-to-disc ratio adds to each score. It starts at nothing, as a disc task need not be glaucoma."""
+class MeasuredTerm(nn.Module):
+    """What a measurement adds to each score. It starts at nothing, as only training shows which task it is a sign of.
 
-    def __init__(self, outputs: int) -> None:
+    Args:
+        borderline: the value that adds nothing.
+        gain: multiplies the slope, which a short run would otherwise not make steep enough.
+    """
+
+    def __init__(self, measurement: str, outputs: int, *, borderline: float, gain: float) -> None:
         super().__init__()
-        self.measurement = CUP_TO_DISC
+        self.measurement, self.borderline, self.gain = measurement, borderline, gain
         self.slope = nn.Parameter(torch.zeros(outputs))
-        self.borderline = 0.6
-        self.gain = 50.0  # Glaucoma needs a slope near 10, which a short run would not reach otherwise.
 
-    def forward(self, ratio: Tensor) -> Tensor:
-        return self.gain * self.slope * (ratio.float()[:, None] - self.borderline)
+    def forward(self, values: Tensor) -> Tensor:
+        return self.gain * self.slope * (values.float()[:, None] - self.borderline)

@@ -8,14 +8,16 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from monai_psscreen.errors import InputError
-from monai_psscreen.networks.disc.cup_meter import CupMeter
+from monai_psscreen.networks.meters.cup_meter import CupMeter
+from monai_psscreen.networks.meters.lesion_meter import LesionMeter
 from monai_psscreen.networks.psscreen.network import TextGuidedNet
 from monai_psscreen.networks.psscreen.probe import GlobalLinear
 from monai_psscreen.networks.robust.eye_tokens import skip_corner_patches
-from monai_psscreen.networks.robust.head import CloseUpHead, CupTerm
+from monai_psscreen.networks.robust.head import CloseUpHead, MeasuredTerm
 from monai_psscreen.networks.robust.views import CloseUp, DiscView, EyeView
 from monai_psscreen.networks.view import NetworkInput, View
 from monai_psscreen.settings import Validated
+from monai_psscreen.structures import CUP_TO_DISC, LESION_SCORES
 from monai_psscreen.tasks import Tasks
 
 
@@ -64,6 +66,7 @@ class RobustNet(TextGuidedNet):
         self.whole = GlobalLinear(self.backbone.summary_width, self.num_outputs)
         self.offsets = nn.Parameter(torch.zeros(self.num_outputs))
         self.disc: Any = nn.ModuleList()
+        self.lesion_terms: Any = nn.ModuleList()
         gating = torch.zeros(self.num_outputs, self.num_outputs)
         if normal_output is not None:
             gating[normal_output, list(disease_outputs)] = 1
@@ -95,7 +98,8 @@ class RobustNet(TextGuidedNet):
 
     def output_weights(self) -> list[nn.Parameter]:
         of_close_ups = [weight for head in self.disc for weight in head.output_weights()]
-        return [*super().output_weights(), *self.whole.parameters(), self.offsets, *of_close_ups]
+        of_whole = [*self.whole.parameters(), *self.lesion_terms.parameters(), self.offsets]
+        return [*super().output_weights(), *of_whole, *of_close_ups]
 
     def views(self) -> list[View]:
         return [self.view, *(head.view for head in self.disc)]
@@ -121,6 +125,8 @@ class RobustNet(TextGuidedNet):
         """Return both classifiers' logits (2, batch, outputs), the disease-wise features, and each view's attention."""
         by_disease, attention = self.decoupling(features["whole"])
         linear = self.whole(features["whole"], features["whole_token"]).float()
+        for term in self.lesion_terms:
+            linear = linear + term(features[term.measurement])
         scores = torch.stack([self.classifier(self.hidden(by_disease).tanh()), linear])
         attentions = [attention]
         for head in self.disc:
@@ -133,11 +139,13 @@ class RobustNet(TextGuidedNet):
         return logits + (F.logsigmoid(-logits).unsqueeze(-1) * self.gating).sum(2), by_disease, attentions
 
     def forward_outputs(self, image: NetworkInput) -> dict[str, Tensor]:
-        """Also gives each close-up's ``NAME_confidence`` and measurements."""
+        """Also gives the views' measurements, and each close-up's ``NAME_confidence``."""
         features = self.forward_features(image)
         logits, _, attentions = self.forward_classifiers(features)
         attention = self._whole_on_photo(attentions[0])
         outputs = {"logits": logits.mean(0), "attention": attention, "features": features["whole"].mean((2, 3))}
+        for term in self.lesion_terms:
+            outputs[term.measurement] = features[term.measurement]
         for index, head in enumerate(self.disc):
             name = head.view.name
             own = self._as_square(attentions[index + 1])
@@ -174,32 +182,41 @@ class TwoViewNet(RobustNet):
     Args:
         cup_ratio: the disc's linear classifier also reads the vertical cup-to-disc ratio, which a fixed network
             measures. ``forward_outputs`` gives it as ``vertical_cup_to_disc_ratio``.
+        lesions: the whole eye's linear classifier also reads ``red_lesion_score`` and ``bright_lesion_score``, which
+            another fixed network measures.
     """
 
     normalizes_eye = True
     close_ups: ClassVar[Sequence[type[CloseUp]]] = (DiscView,)
 
-    def __init__(self, *, cup_ratio: bool = False, **options: Any) -> None:
+    def __init__(self, *, cup_ratio: bool = False, lesions: bool = False, **options: Any) -> None:
         super().__init__(**options)
-        self.adopt({"cup_ratio": cup_ratio})
+        self.adopt({"cup_ratio": cup_ratio, "lesions": lesions})
 
     @classmethod
     def output_arguments(cls, tasks: Tasks) -> dict[str, Any]:
         return {"task_outputs": tasks.task_outputs, "disc_outputs": tasks.disc_outputs}
 
     def adopt(self, arguments: Mapping[str, Any]) -> None:
-        wanted = _Options(cup_ratio=arguments.get("cup_ratio", False))  # A command line gives "false" as text.
-        # It is recorded only when true, so that a run which began before the option existed still resumes.
+        # A command line gives "false" as text.
+        wanted = _Options(cup_ratio=arguments.get("cup_ratio", False), lesions=arguments.get("lesions", False))
+        # Each is recorded only when true, so that a run which began before the option existed still resumes.
         if wanted.cup_ratio and "cup_ratio" not in self.arguments:
             self.arguments["cup_ratio"] = True
             for head in self.disc:
                 if isinstance(head.view, DiscView):
                     head.view.meters.append(CupMeter())
-                    head.cup_terms.append(CupTerm(self.num_outputs))
+                    head.cup_terms.append(MeasuredTerm(CUP_TO_DISC, self.num_outputs, borderline=0.6, gain=50.0))
+        if wanted.lesions and "lesions" not in self.arguments and isinstance(self.view, EyeView):
+            self.arguments["lesions"] = True
+            self.view.meters.append(LesionMeter())
+            for name in LESION_SCORES:
+                self.lesion_terms.append(MeasuredTerm(name, self.num_outputs, borderline=1.0, gain=10.0))
 
 
 class _Options(Validated):
     cup_ratio: bool
+    lesions: bool
 
 
 def _ordering(outputs: int) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from monai_psscreen.networks.disc.finder import DiscFinder, disc_view
+from monai_psscreen.networks.meters.finder import DiscFinder, disc_view
 from monai_psscreen.networks.robust.camera import other_cameras
 from monai_psscreen.networks.view import View
 
@@ -29,6 +29,7 @@ class _NormalizedView(View):
     def __init__(self, size: Sequence[int], *, smoothing: float) -> None:
         super().__init__()
         self.size = list(size)
+        self.meters = nn.ModuleList()
         self.black = 0.04
         self.step = max(min(size) // 42, 1)  # The lighting is smooth, so a coarse grid serves.
         self.register_buffer("colour", torch.tensor([0.6, 0.4, 0.27]).view(3, 1, 1), persistent=False)
@@ -46,7 +47,7 @@ class _NormalizedView(View):
 
 
 class EyeView(_NormalizedView):
-    """The whole eye's local contrast, at a nearly fixed strength, on a fixed colour."""
+    """The whole eye's local contrast, at a nearly fixed strength, on a fixed colour; and its ``meters``' values."""
 
     circle: Tensor
 
@@ -55,15 +56,26 @@ class EyeView(_NormalizedView):
         self.register_buffer("circle", radii(*size) < 0.97, persistent=False)
 
     def forward(self, photos: Tensor) -> dict[str, Tensor]:
+        tensors = self._measure(photos)
+        tensors[self.name] = self._normalize(photos)
+        return tensors
+
+    def through_cameras(self, photos: Tensor, randoms: Sequence[np.random.Generator]) -> dict[str, Tensor]:
+        return self._measure(photos) | {self.name: self._normalize(other_cameras(photos, randoms, hazy=False).flip(3))}
+
+    def _measure(self, photos: Tensor) -> dict[str, Tensor]:
+        tensors: dict[str, Tensor] = {}
+        for meter in self.meters:
+            tensors.update(meter(photos))
+        return tensors
+
+    def _normalize(self, photos: Tensor) -> Tensor:
         pixels = F.interpolate(photos.float(), self.size, mode="bilinear")
         lit = ((pixels.amax(1, keepdim=True) > self.black) & self.circle).float()
         lighting = self._lighting(pixels, lit)
         detail = (pixels - lighting) / (lighting.mean(1, keepdim=True) + 0.05) * lit
         contrast = detail[:, 1:2].abs().sum((2, 3), keepdim=True) / (lit.sum((2, 3), keepdim=True) + 1)
-        return {self.name: (self.colour + 0.06 * detail / (contrast + 0.02)).clamp(0, 1) * lit}
-
-    def through_cameras(self, photos: Tensor, randoms: Sequence[np.random.Generator]) -> dict[str, Tensor]:
-        return self(other_cameras(photos, randoms, hazy=False).flip(3))
+        return (self.colour + 0.06 * detail / (contrast + 0.02)).clamp(0, 1) * lit
 
 
 class CloseUp(_NormalizedView):
@@ -81,7 +93,6 @@ class CloseUp(_NormalizedView):
 
     def __init__(self, size: Sequence[int]) -> None:
         super().__init__(size, smoothing=0.15)
-        self.meters = nn.ModuleList()
 
     def locate(self, photos: Tensor) -> tuple[Tensor, Tensor]:
         """The landmark's x and y in -1..1 (batch, 2), and the confidence in 0..1 that it lies there (batch,)."""

@@ -5,6 +5,7 @@ const SHOWS = {
   chances: (photo) => photo.chances,
   heatmap: (photo) => photo.layers?.some((layer) => layer.disease),
   ratio: (photo) => RATIO in (photo.measurements ?? {}),
+  lesions: (photo) => "red_lesion_score" in (photo.measurements ?? {}),
   confidence: (photo) => "disc_confidence" in (photo.measurements ?? {}),
 };
 
@@ -84,7 +85,7 @@ function closeIn(picture, [x, y, side]) {
 
 // The photo, its outlines and one heatmap. Under a disease's filter, that is no other disease's.
 function photoFigures(photo, pictured, filtered) {
-  const outlines = photo.layers.find((layer) => !layer.disease);
+  const outlines = photo.layers.filter((layer) => !layer.disease);
   const heatmap = photo.layers.find((layer) => layer.disease && (!filtered || layer.disease === filtered));
   const figure = (layer) => {
     const picture = layered(asPicture(photo), layer);
@@ -94,7 +95,7 @@ function photoFigures(photo, pictured, filtered) {
       element("button", { className: "picture", onclick }, picture),
       layer && element("figcaption", {}, layer.caption));
   };
-  return element("div", { className: "pictures" }, figure(), outlines && figure(outlines), heatmap && figure(heatmap));
+  return element("div", { className: "pictures" }, figure(), ...outlines.map(figure), heatmap && figure(heatmap));
 }
 
 function photoCard(photo, pictured, filtered) {

@@ -1,4 +1,4 @@
-"""The outlines of cup and disc that a model's cup-to-disc ratio was measured on."""
+"""The outlines of what a model measured: the cup and the disc, and the lesions."""
 
 import base64
 from typing import Any, NamedTuple
@@ -7,13 +7,14 @@ import cv2
 import numpy as np
 import torch
 
+from monai_psscreen.networks.meters.lesion_meter import LIKELY_FROM
 from monai_psscreen.networks.robust.views import DiscView
 from monai_psscreen.reports.heatmaps import OUTLINE_COLOURS
 from monai_psscreen.transforms.augmentation import to_unit_range
 from monai_psscreen.transforms.dictionary import to_tensor
 from monai_psscreen.transforms.preparation import Geometry
 
-COLOURS = {"disc": "blue", "cup": "green"}
+COLOURS = {"disc": "blue", "cup": "green", "red lesions": "cyan", "bright lesions": "blue"}
 _SIDE = 256  # The masks are enlarged to this, so that their edges are smooth.
 
 
@@ -34,7 +35,7 @@ class CupOutlines(NamedTuple):
 def trace_cup(network: Any, pixels: np.ndarray, geometry: Geometry) -> CupOutlines:
     """Run the network's own disc finder and cup meter on a prepared photo, as scoring did."""
     view: Any = next(module for module in network.modules() if isinstance(module, DiscView))
-    image = to_unit_range(to_tensor(pixels)[None].to(next(network.parameters()).device))
+    image = _as_batch(pixels, network)
     with torch.no_grad():
         traced = view.meters[0].trace(image, view.finder(image)[0])
     masks, heights, square = (each[0].cpu().numpy() for each in traced)
@@ -42,9 +43,27 @@ def trace_cup(network: Any, pixels: np.ndarray, geometry: Geometry) -> CupOutlin
     centre, sides = corner + size * (square[:2] + 1) / 2, size * square[2]
     edges = {
         part: [centre + sides * line for line in _edges(mask, height)]
-        for part, mask, height in zip(COLOURS, masks, heights, strict=True)
+        for part, mask, height in zip(("disc", "cup"), masks, heights, strict=True)
     }
     return CupOutlines(edges, centre, float(sides.max()))
+
+
+def trace_lesions(network: Any, pixels: np.ndarray, geometry: Geometry) -> dict[str, list[np.ndarray]]:
+    """Closed lines around each kind of lesion, in the pixels of the original photo. They leave the lesions visible."""
+    with torch.no_grad():
+        logits = network.view.meters[0].mark(_as_batch(pixels, network))[0].cpu().numpy()
+    corner, size = np.array(geometry.window[:2]), np.array(geometry.window[2:])
+    side, edges = 4 * logits.shape[2], {}
+    for kind, own in zip(("red lesions", "bright lesions"), logits, strict=True):
+        marked = cv2.resize((own > LIKELY_FROM).astype(np.uint8), (side, side), interpolation=cv2.INTER_NEAREST_EXACT)
+        widened = cv2.dilate(marked, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 7)))
+        lines, _ = cv2.findContours(widened, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
+        edges[kind] = [corner + size * (cv2.approxPolyDP(line, 1, closed=True)[:, 0] + 0.5) / side for line in lines]
+    return edges
+
+
+def _as_batch(pixels: np.ndarray, network: Any) -> torch.Tensor:
+    return to_unit_range(to_tensor(pixels)[None].to(next(network.parameters()).device))
 
 
 def _edges(mask: np.ndarray, height: float) -> list[np.ndarray]:
@@ -55,10 +74,10 @@ def _edges(mask: np.ndarray, height: float) -> list[np.ndarray]:
     return [(cv2.approxPolyDP(line, 0.7, closed=True)[:, 0] + 0.5) / _SIDE - 0.5 for line in lines]
 
 
-def svg_uri(outlines: CupOutlines, size: tuple[int, int]) -> str:
+def svg_uri(edges: dict[str, list[np.ndarray]], size: tuple[int, int]) -> str:
     """A layer for a photo of this height and width. Its lines stay thin and sharp however far it is enlarged."""
     shapes = []
-    for part, lines in outlines.edges.items():
+    for part, lines in edges.items():
         for line in lines:
             points = " ".join(f"{x:.1f},{y:.1f}" for x, y in line)
             shapes.append(

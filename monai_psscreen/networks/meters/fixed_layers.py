@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 
 def shipped_weights(name: str) -> dict[str, Tensor]:
-    with (files("monai_psscreen.networks.disc") / name).open("rb") as file:
+    with (files("monai_psscreen.networks.meters") / name).open("rb") as file:
         return dict(torch.load(file, map_location="cpu", weights_only=True))
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from monai_psscreen.networks.disc.fixed_layers import FixedConv, FixedResidual, shipped_weights
+from monai_psscreen.networks.meters.fixed_layers import FixedConv, FixedResidual, shipped_weights
 
 UNSURE_BELOW = 0.5
 

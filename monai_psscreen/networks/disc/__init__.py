@@ -1,1 +1,0 @@
-"""Small networks with fixed weights, which find and measure the optic disc."""
