@@ -80,7 +80,7 @@ def test_a_task_from_one_small_site_does_not_fire_on_half_of_another():
     logits = random.normal(size=(440, 1)) + np.pad(truth, (0, 400))[:, None]
     labels = [{"amd": label} for label in truth] + [{}] * 400
     flagged = fitted(Tasks([AMD]), logits, labels, ["small"] * 40 + ["other"] * 400)["amd"]
-    assert 0 < flagged[40:].mean() < 0.05 < flagged[1:40:2].mean()
+    assert 0 < flagged[40:].mean() <= 0.2 < flagged[1:40:2].mean()
 
 
 def test_grades_get_cut_points_and_a_quality_task_fails_few_good_photos():

@@ -1,3 +1,4 @@
+import copy
 import shutil
 
 import numpy as np
@@ -48,6 +49,19 @@ def test_it_learns(hub, spots, tmp_path):
     datasets.write_text(spots["datasets"].read_text() + "tasks: {glaucoma: {view: whole}}")
     run(*CONFIGS, bundle_root=tmp_path, **spots | DINOV2 | {"frozen_stages": "all", "datasets": datasets})
     assert least_auc(tmp_path, datasets) > 0.95
+
+
+def test_the_unfrozen_overlay_learns_and_tunes_every_block(spots, tmp_path):
+    datasets = tmp_path / "datasets.yaml"
+    datasets.write_text(spots["datasets"].read_text() + "tasks: {glaucoma: {view: whole}}")
+    small = {"backbone": "test_vit", "stages": 2, "image_size": 64, "datasets": datasets, "steps_per_epoch": 40}
+    settings = {name: value for name, value in (spots | small).items() if name not in ("frozen_stages", "cached_views")}
+    workflow = open_workflow("train", "robust", "unfrozen", bundle_root=tmp_path, **settings)
+    before = copy.deepcopy(workflow.parser.get_parsed_content("network").backbone.parts)
+    workflow.run()
+    after = StoredModel(tmp_path).load_network().backbone.parts
+    assert not any(same_weights(old.state_dict(), new.state_dict()) for old, new in zip(before, after, strict=True))
+    assert least_auc(tmp_path, datasets) > 0.9
 
 
 def test_grades_are_ordered_and_a_normal_eye_has_no_disease():
@@ -175,15 +189,17 @@ def test_fine_tuning_adds_a_task_and_keeps_the_others(robust, settings, sites, t
     assert "pathologic_myopia" in StoredModel(tmp_path).tasks
 
 
-def test_fine_tuning_gives_a_model_the_cup_ratio_without_changing_its_scores(settings, tmp_path):
+def test_fine_tuning_gives_a_model_the_meters_without_changing_its_scores(settings, tmp_path):
     brief = settings | {"epochs": 1, "steps_per_epoch": 1, "cached_views": 0, "force": True}
-    run(*CONFIGS, bundle_root=tmp_path / "without", **brief | {"network_def#cup_ratio": "false"})  # as typed
+    without = {"network_def#cup_ratio": "false", "network_def#lesions": "false"}  # as typed
+    run(*CONFIGS, bundle_root=tmp_path / "without", **brief | without)
     before, images = StoredModel(tmp_path / "without").load_network(), torch.rand(2, 3, 64, 64)
     workflow = open_workflow(*CONFIGS, bundle_root=tmp_path / "tuned", finetune=tmp_path / "without", **brief)
     assert torch.equal(workflow.parser.get_parsed_content("network").eval()(images), before(images))
     workflow.run()
     after = StoredModel(tmp_path / "tuned").load_network()
-    assert after.forward_outputs(images).keys() - before.forward_outputs(images) == {"vertical_cup_to_disc_ratio"}
+    gained = after.forward_outputs(images).keys() - before.forward_outputs(images)
+    assert gained == {"vertical_cup_to_disc_ratio", "red_lesion_score", "bright_lesion_score"}
 
 
 @pytest.mark.cuda
