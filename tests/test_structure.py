@@ -8,7 +8,7 @@ import monai_psscreen
 PACKAGE = Path(monai_psscreen.__file__).parent
 # A module imports from its own layer and those below.
 LAYERS = [
-    {"__init__", "cli", "apps"},
+    {"__init__", "cli", "apps", "service"},
     {"handlers"},
     {"engines", "reports"},
     {"workflows"},
