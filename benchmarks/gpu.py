@@ -35,7 +35,7 @@ def record(output: Path, *cells: str) -> None:
 
 
 class Part:
-    """A job of gpu_parts.py. Its process starts at once, to import PyTorch, and then waits for ``finish``."""
+    """A job of gpu_parts.py. If it is started early, it warms up and then waits for ``finish``."""
 
     def __init__(self, name: str, recipe: str, folder: Path, options: argparse.Namespace) -> None:
         self.name, self.recipe, self.options = name, recipe, options
@@ -43,8 +43,8 @@ class Part:
         self.folder.mkdir(parents=True)
         self.process: subprocess.Popen[bytes] | None = None
 
-    def prepare(self) -> None:
-        line = [ROOT / "benchmarks/gpu_parts.py", self.name, self.recipe, self.options.output, self.options.together]
+    def start(self) -> None:
+        line = [ROOT / "benchmarks/gpu_parts.py", self.name, self.recipe, self.options.output]
         self._start(line, cwd=self.folder)
 
     def _start(self, line: list[object], **options: object) -> None:
@@ -59,6 +59,8 @@ class Part:
 
     def finish(self, seconds: float) -> bool:
         """Give the part its turn, and return whether it passed."""
+        if self.process is None:
+            self.start()
         try:
             self.process.communicate(timeout=seconds)
             problem = "**Failed**" if self.process.returncode else ""
@@ -90,23 +92,15 @@ class Part:
 class Tests(Part):
     """The tests marked ``cuda``."""
 
-    def prepare(self) -> None:
-        if self.options.together:
-            self._start_tests()
-            os.setpriority(os.PRIO_PGRP, self.process.pid, 19)
-
-    def finish(self, seconds: float) -> bool:
-        if not self.options.together:
-            self._start_tests()
-        return super().finish(seconds)
-
-    def _start_tests(self) -> None:
+    def start(self) -> None:
         # Other files are not even collected, because they may need packages that a GPU machine lacks.
         files = [path for path in sorted(ROOT.glob("tests/**/test_*.py")) if "mark.cuda" in path.read_text("utf-8")]
         flags = ["--slow", "-m", "cuda", "-v", "--tb=short", "--disable-warnings", "-p", "no:cacheprovider"]
         flags += [f"--numprocesses={min((os.cpu_count() or 1) // 3, 6)}", "--dist=load", f"--basetemp={self.folder}"]
         with self.log.open("a") as log:
             self._start(["-m", "pytest", *flags, *files], cwd=ROOT, stdout=log, stderr=subprocess.STDOUT)
+        if self.options.together:
+            os.setpriority(os.PRIO_PGRP, self.process.pid, 19)
 
     def _report(self, problem: str, log: str) -> None:
         record(self.options.output, self.recipe, "CUDA tests", f"{problem} {tally(log)}".strip())
@@ -160,8 +154,9 @@ def main() -> int:
             kind, recipes = (Tests, ["both"]) if name == "tests" else (Part, dict.fromkeys(options.recipes))
             parts += [kind(name, recipe, Path(folder), options) for recipe in recipes]
         try:
-            for part in parts:
-                part.prepare()
+            if options.together:
+                for part in parts:
+                    part.start()
             for part in parts:
                 left = options.limit - (time.monotonic() - start)
                 passed.append(part.finish(min(LIMITS[part.name] * max(options.limit / _WHOLE_LIMIT, 1), left)))

@@ -199,11 +199,9 @@ PARTS = {"agreement": agreement, "training": training, "screening": screening}
 PARTS["compiled"] = partial(training, compile="auto")
 
 
-def main(part: str, recipe: str, output: str, together: str) -> int:
+def main(part: str, recipe: str, output: str) -> int:
     logging.getLogger("monai.bundle.workflows").setLevel(logging.ERROR)
     wait_for_turn = sys.stdin.read  # It returns at once from the second time on.
-    if together != "True":
-        wait_for_turn()
     job = Job(recipe, Path(output), wait_for_turn)
     with suppress(FileExistsError):  # Only the first part to get here names the machine.
         Path("../../machine").touch(exist_ok=False)
