@@ -94,7 +94,8 @@ def _quantize_by_token(graph: Any, products: list[Any], photos: list[np.ndarray]
 
 def _by_token(product: Any) -> list[Any]:
     """The nodes that stand for one MatMul."""
-    onnx, nodes = import_onnx("onnx"), []
+    onnx = import_onnx("onnx")
+    nodes: list[Any] = []
     tokens, weight = product.input
 
     def add(kind: str, *inputs: str, **attributes: int) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from monai_psscreen.metrics.sample import possible_classes
 from monai_psscreen.metrics.scores import Need
-from monai_psscreen.tasks import NORMAL, Tasks
+from monai_psscreen.tasks import NORMAL, OTHER_DISEASE, Tasks
 
 REFERRAL = "referral"
 
@@ -28,7 +28,9 @@ def referral_needs(
         classes = possible[name][:, ::-1] if name == NORMAL else possible[name]
         may_reach = classes[:, grade:].any(1)
         certain |= ~classes[:, :grade].any(1)
-        conceivable |= may_reach
+        # Few datasets label it, so asking that it be ruled out would leave nearly no visit that needs no referral.
+        if name != OTHER_DISEASE:
+            conceivable |= may_reach
         has_finding |= may_reach & ~classes[:, 0]
     needs = np.select([certain, ~conceivable, has_finding], [Need.YES, Need.NO, Need.MAYBE], Need.UNKNOWN)
     worst = np.zeros(visits.max() + 1, int)

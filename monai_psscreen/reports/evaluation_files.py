@@ -87,7 +87,7 @@ def _counts(evaluation: Evaluation, screened: Screened, metrics: ClinicalMetrics
     for key, cell in metrics.cells.items():
         counts |= {(*key, name): count for name, count in cell.counts().items()}
     for dataset, rows in scores.by_dataset().items():
-        own = {("counts", dataset): rows}
+        own: dict[Key, np.ndarray] = {("counts", dataset): rows}
         for column, by_value in metrics.subgroups.items():
             own |= {
                 ("subgroups", column, value, "counts", dataset): np.intersect1d(part, rows)

@@ -115,7 +115,8 @@ class _Results:
             self.figures.setdefault(key[:-1], {})[key[-1]] = estimate
 
     def of(self, dataset: str) -> dict[str, dict[str, Any]]:
-        scores, results = self._metrics.scores, {}
+        scores = self._metrics.scores
+        results: dict[str, dict[str, Any]] = {}
         for name in (REFERRAL, *self._tasks):
             rows = self._rows(dataset, name)
             if not rows:

@@ -58,9 +58,10 @@ def read_sources(result: Result, folder: Path) -> dict[str, Dataset]:
 def _cleaned(header: Dataset) -> Dataset:
     """Cameras leave out required tags, and fill others with what DICOM forbids. A result must do neither."""
     source = Dataset()
-    source.update({keyword: str(header.get(keyword) or "") for keyword in _IDENTIFYING})
-    source.update(dict.fromkeys(_DESCRIBING, ""))
+    for keyword in _IDENTIFYING:
+        setattr(source, keyword, str(header.get(keyword) or ""))
     for keyword in _DESCRIBING:
+        setattr(source, keyword, "")
         with suppress(KeyError, ValueError):
             text = str(header[keyword].value or "") if header[keyword].VM == 1 else ""
             validate_value(header[keyword].VR, text, config.RAISE)

@@ -55,12 +55,12 @@ class Clinic:
             raise InputError("Give every clinic the same task_names: all the tasks that any of them labels.")
         handlers = parser["train#handlers"]
         parser["train#handlers"] = [each for each in handlers if not each["_target_"].endswith(_OF_EACH_EPOCH)]
-        self._algo = MonaiAlgo(
+        self._algo: Any = MonaiAlgo(
             str(bundle), train_workflow=workflow, config_evaluate_filename=None, final_model_filepath=None
         )
         self._algo.initialize()
         self._name = name
-        self._trainer: Any = self._algo.trainer
+        self._trainer = self._algo.trainer
         self._record: RunRecord = parser.get_parsed_content("record")
         self._validator = parser.get_parsed_content("validate#evaluator")
         self.photos = len(self._record.data.collection.split("train"))
