@@ -1,11 +1,11 @@
 from .backbones.backbone import Backbone as Backbone
 from .backbones.dsu import DSU as DSU
 from .base import ScreeningNetwork as ScreeningNetwork
-from .disc.finder import DiscFinder as DiscFinder
 from .gcnet.baselines import EncoderDecoderNet as EncoderDecoderNet
 from .gcnet.baselines import PixelShuffleNet as PixelShuffleNet
 from .gcnet.baselines import PooledNet as PooledNet
 from .gcnet.network import GCNet as GCNet
+from .meters.finder import DiscFinder as DiscFinder
 from .psscreen.class_maps import ClassMapNet as ClassMapNet
 from .psscreen.class_maps import PerTaskNet as PerTaskNet
 from .psscreen.decoupling import TextGuidedDecoupling as TextGuidedDecoupling
