@@ -4,17 +4,18 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_serializer
 
 from monai_psscreen.decisions import Decisions
 from monai_psscreen.errors import InputError, explain, first_few
 from monai_psscreen.metrics.shift import Reference
-from monai_psscreen.settings import Side
 from monai_psscreen.tasks import NORMAL, OTHER_DISEASE, Task, Tasks
 
 FORMAT_VERSION = 2
+
+Side = Annotated[int, Field(ge=32, le=4096)]
 
 
 class NetworkInfo(BaseModel):

@@ -26,6 +26,7 @@ from pydantic import (
 )
 
 from monai_psscreen.errors import InputError, explain
+from monai_psscreen.model_info import Side
 from monai_psscreen.utils.devices import missing_kernels
 
 __all__ = ["EvaluationSettings", "GCNetSettings", "InferenceSettings", "TrainingSettings"]
@@ -35,7 +36,6 @@ Runtime = Literal["torch", "onnx", "onnx-int8"]
 # MONAI passes ``--output_dir 2024`` on as a number.
 Location = Annotated[Path, BeforeValidator(lambda value: Path(str(value)).expanduser())]
 Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value or [])]
-Side = Annotated[int, Field(ge=32, le=4096)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Schedule = Literal["step", "cosine", "polynomial"]
 SplitShares = Annotated[list[PositiveFloat], Field(min_length=2, max_length=3)]

@@ -206,4 +206,4 @@ def test_real_sites_with_planted_copies(check, shared, tmp_path):
     real = [sorted(name for name in group if not name.startswith("copy")) for group in groups]
     assert not [group for group in real if len(group) > 1 and re.search("_left|_right", group[0])], "ODIR's eyes differ"
     (left_out,) = of_kind(result, "copies_left_out")
-    assert "hrdc/00004f49.jpg (train) = hrdc/0004adda.jpg (valid)" in left_out["message"] and result["status"] == 0
+    assert "hrdc/0004b417.jpg (train) = hrdc/00086392.jpg (valid)" in left_out["message"] and result["status"] == 0
