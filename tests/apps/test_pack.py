@@ -67,7 +67,7 @@ def test_check_properties(packed, sites, text_encoder):
         )
         workflow.initialize()
         assert workflow.check_properties() == []
-    assert [path.name for path in packed.parents[1].iterdir()] == ["zoo"]
+    assert {path.name for path in packed.parents[1].iterdir()} <= {"zoo", "cache"}
 
 
 @pytest.mark.slow

@@ -27,7 +27,7 @@ def test_only_scoring_rounds_a_transformers_blocks_and_only_where_that_is_faster
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: processor, raising=False)
     torch.manual_seed(0)
     network = ProbeNet(backbone="vit_tiny_patch16_224", num_outputs=1, stages=2, image_size=(64, 64)).eval()
-    images = torch.rand(3, 3, 64, 64)
+    images = torch.rand(3, 3, 64, 64).contiguous(memory_format=torch.channels_last)
     with torch.no_grad():
         exact = PhotoInferer(precision="float32")(images, network.forward_outputs)["features"]
         default = PhotoInferer()(images, network.forward_outputs)["features"]

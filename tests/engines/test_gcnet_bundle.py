@@ -13,7 +13,7 @@ from PIL import Image
 from sklearn import metrics as reference
 
 from monai_psscreen import InputError, Screener
-from monai_psscreen.apps.study.study_file import plan_runs, read_study
+from monai_psscreen.apps.study.study_file import Places, plan_runs, read_study
 from monai_psscreen.bundle_support.config import comparable
 from monai_psscreen.cli import main
 from monai_psscreen.store import StoredModel
@@ -214,7 +214,8 @@ def test_a_baselines_own_network_trains_packs_and_scripts(overlays, settings, di
 
 def test_the_study_plans_seven_methods(discs, tmp_path):
     path = discs.root / "studies/baselines.yaml"
-    runs = plan_runs(read_study(path), path, bundle=None, datasets=None, output=tmp_path)
+    study = read_study(path)
+    runs = plan_runs(study, Places(study, path, bundle=None, datasets=None, output=tmp_path))
     assert len({run.folder for own in runs for run in own}) == 7 * 3
 
 

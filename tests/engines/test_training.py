@@ -138,10 +138,10 @@ def test_training_sees_implied_and_hidden_labels(tiny, tmp_path):
         ({"datasets": "nowhere.yaml"}, r"nowhere\.yaml"),
     ],
 )
-def test_bad_settings_stop_before_anything_is_written(tiny, tmp_path, settings, message):
+def test_bad_settings_stop_before_anything_but_the_cache_is_written(tiny, tmp_path, settings, message):
     with pytest.raises(InputError, match=message):
         run("train", bundle_root=tmp_path, **tiny | settings)
-    assert not list(tmp_path.iterdir())
+    assert {path.name for path in tmp_path.iterdir()} <= {"cache"}
 
 
 def test_an_unreadable_photo_stops_training_at_the_start(tiny, sites, tmp_path):
