@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_serializer
 
@@ -12,10 +12,9 @@ from monai_psscreen.decisions import Decisions
 from monai_psscreen.errors import InputError, explain, first_few
 from monai_psscreen.metrics.shift import Reference
 from monai_psscreen.tasks import NORMAL, OTHER_DISEASE, Task, Tasks
+from monai_psscreen.utils.sizes import Side
 
 FORMAT_VERSION = 2
-
-Side = Annotated[int, Field(ge=32, le=4096)]
 
 
 class NetworkInfo(BaseModel):

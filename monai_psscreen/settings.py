@@ -26,8 +26,8 @@ from pydantic import (
 )
 
 from monai_psscreen.errors import InputError, explain
-from monai_psscreen.model_info import Side
 from monai_psscreen.utils.devices import missing_kernels
+from monai_psscreen.utils.sizes import Side
 
 __all__ = ["EvaluationSettings", "GCNetSettings", "InferenceSettings", "TrainingSettings"]
 

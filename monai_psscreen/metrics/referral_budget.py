@@ -11,7 +11,7 @@ FALSE_REFERRALS = 0.2
 _MIN_HEALTHY = 30
 _PRICES = (0, *np.geomspace(0.1, 30, 40))
 _PLATEAU = 0.02
-_MAX_CUTS = 2000
+_CUTS = 1000
 
 
 def cuts_within_budget(
@@ -52,8 +52,8 @@ class _Curve:
     """
 
     def __init__(self, odds: np.ndarray, cases: Cases, healthy: np.ndarray, sites: np.ndarray) -> None:
-        ordered = np.sort(odds)
-        self._cuts = np.append((ordered[:-1] + ordered[1:]) / 2, ordered[-1])[:: 1 + len(odds) // _MAX_CUTS]
+        # They are evenly spaced, so that the median of equally good ones leaves most room for another camera.
+        self._cuts = np.linspace(odds.min(), odds.max(), _CUTS)
         self._positive, self._negative, self._healthy = (
             {site: np.sort(odds[chosen & (sites == site)]) for site in np.unique(sites[chosen])}
             for chosen in (*cases, healthy)

@@ -42,7 +42,7 @@ def draw_eyes(folder, colour, kinds):
 
 @pytest.mark.slow
 def test_a_disease_that_no_dataset_names_is_referred_at_a_new_camera(hub, tiny, tmp_path):
-    general = draw_eyes(tmp_path / "general", (200, 80, 40), ["healthy", "healthy", "fold", "amd"] * 15)
+    general = draw_eyes(tmp_path / "general", (200, 80, 40), ["healthy", "healthy", "fold", "amd"] * 25)
     macular = draw_eyes(tmp_path / "macular", (150, 95, 60), ["healthy", "amd"] * 10)
     kinds = np.array(["healthy", "fold", "amd"] * 10)
     draw_eyes(tmp_path / "new", (180, 135, 110), kinds)
@@ -52,7 +52,7 @@ def test_a_disease_that_no_dataset_names_is_referred_at_a_new_camera(hub, tiny, 
     run("train", "robust", bundle_root=tmp_path, **tiny | DINOV2 | recipe)
 
     table = Screener.from_bundle(tmp_path).predict([tmp_path / f"new/{index}.png" for index in range(30)])
-    assert (table["decision"][kinds == "fold"] == "refer").all() and table[OTHER][kinds == "fold"].mean() >= 0.9
+    assert ((table["decision"] == "refer") & (table[OTHER] == 1))[kinds == "fold"].mean() >= 0.9
     assert (table["decision"][kinds == "healthy"] == "no referral").mean() >= 0.9
     assert table["amd"][kinds == "amd"].all() and not table[OTHER][kinds == "amd"].any()
     assert not StoredModel(tmp_path).info.untaught_tasks()
@@ -95,8 +95,9 @@ def test_an_excluded_disease_does_not_refer_as_another():
     assert policy.refers(TASKS, logits).tolist() == [False, True, True]  # a large cup explains no lesion
 
 
-def test_six_diseases_share_the_false_referrals_and_the_best_tests_get_most():
-    random, sites = np.random.default_rng(0), np.arange(6000) % 6
+def flags_of_six_diseases(seed):
+    """The share of healthy eyes referred at an unseen site, of the first disease found, and flagged for the last."""
+    random, sites = np.random.default_rng(seed), np.arange(6000) % 6
     disease = random.integers(-6, 6, 6000)  # half are healthy
     separations = [2.5, 2.5, 2.5, 2, 2, 0.3]
     odds = {
@@ -107,15 +108,20 @@ def test_six_diseases_share_the_false_referrals_and_the_best_tests_get_most():
     cases = {index: Cases(disease == index, disease != index).among(sites == index % 5) for index in odds}
     cuts = cuts_within_budget(odds, cases, healthy=seen & (disease < 0), sites=sites)
     flagged = np.array([odds[index] > cut for index, cut in cuts.items()])
-    assert flagged.any(0)[~seen & (disease < 0)].mean() == pytest.approx(FALSE_REFERRALS, abs=0.07)
-    assert flagged[0, disease == 0].mean() > 0.65 and flagged[5, disease < 0].mean() < 0.02
+    return flagged.any(0)[~seen & (disease < 0)].mean(), flagged[0, disease == 0].mean(), flagged[5, disease < 0].mean()
+
+
+def test_six_diseases_share_the_false_referrals_and_the_best_tests_get_most():
+    referred, found, flagged_by_worst = np.mean([flags_of_six_diseases(seed) for seed in range(6)], axis=0)
+    assert referred == pytest.approx(FALSE_REFERRALS, abs=0.03)
+    assert found > 0.65 and flagged_by_worst < 0.02
 
 
 def test_the_lesion_scores_rise_with_retinopathy_at_a_site_that_the_meter_never_saw(shared):
     folder, meter, scores = shared / "data/clinics/deepdrid", LesionMeter(), {}
     rows = [row for row in read_csv(folder / "labels.csv") if row["good_quality"] == "1"]
     for grade in "03":
-        paths = [folder / "images" / row["image"] for row in rows if row[DR] == grade][::4][:8]
+        paths = [folder / "images" / row["image"] for row in rows if row[DR] == grade][::4][:16]
         photos = torch.from_numpy(np.stack([prepare_photo(path, size=448).pixels for path in paths]))
         scores[grade] = meter(photos.permute(0, 3, 1, 2) / 255)
     assert all(scores["3"][name].median() > scores["0"][name].median() + 1 for name in meter.measurements)

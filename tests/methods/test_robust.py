@@ -113,17 +113,15 @@ def test_frozen_features_are_computed_once_and_a_damaged_entry_again(robust, set
 
 
 def test_thresholds_are_those_that_calibrate_fits(sites, settings, tmp_path):
-    entry = {"images": sites.root / "data/east/photos", "table": sites.root / "data/east/labels.csv"}
-    entry |= {
-        "from_name": "_(?P<eye>left|right)",
-        "labels": {"amd": {"column": "eye", "values": {"left": 0, "right": 1}}},
-    }
-    datasets = write_datasets(
-        tmp_path / "datasets.yaml", *(entry | {"name": s, "split": s} for s in ("train", "valid"))
-    )
+    labels = {"amd": {"column": "eye", "values": {"left": 0, "right": 1}}}
+    entries = [
+        {"name": split, "split": split, "images": photos, "from_name": "_(?P<eye>left|right)", "labels": labels}
+        for split, photos in (("train", sites.root / "data/east/photos"), ("valid", sites.photos))
+    ]
+    datasets = write_datasets(tmp_path / "datasets.yaml", *entries)
     run(*CONFIGS, bundle_root=tmp_path, **settings | {"datasets": datasets, "fit_thresholds": True})
     fitted = read_json(tmp_path / "models/model.json")
-    assert main(["calibrate", "--bundle", str(tmp_path), "--allow-seen"]) == 0
+    assert main(["calibrate", "--bundle", str(tmp_path)]) == 0
     again = read_json(tmp_path / "models/model.json")
     assert 0.5 != fitted["thresholds"]["amd"] == pytest.approx(again["thresholds"]["amd"], abs=0.02)
     for key in ("split", "datasets", "photos"):
@@ -157,6 +155,9 @@ def test_it_screens_exports_and_packs_offline(hub, settings, sites, tmp_path, mo
     torch.testing.assert_close(torch.jit.load(tmp_path / "model.ts")(image), network(image))
 
     photos = shutil.copytree(sites.photos, tmp_path / "photos", ignore=shutil.ignore_patterns("00[3-9]*", "01*"))
+    # The check of int8's decisions needs many photos, and has its own test. Here the scores are compared.
+    monkeypatch.setattr("monai_psscreen.apps.export._MIN_PHOTOS", 6)
+    monkeypatch.setattr("monai_psscreen.metrics.agreement.MAX_CHANGED", 1)
     assert main(["export", "--bundle", str(packed), "--photos", str(photos)]) == 0
     tables = []
     for runtime in ("torch", "onnx", "onnx-int8"):

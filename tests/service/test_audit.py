@@ -91,7 +91,9 @@ def test_verdicts_overrule_and_are_weighted_for_the_sampling(clinic, model, tmp_
 
     records = read_datasets(clinic.state / "graded/datasets.yaml").records
     assert sorted(record.weight for record in records) == [1] * 4 + [3] * 4
-    figures = evaluate(model.root, tmp_path / "eval", datasets=clinic.state / "graded/all_as_test.yaml")
+    # Two of these drawn eyes come from the same seeds as training photos.
+    graded = clinic.state / "graded/all_as_test.yaml"
+    figures = evaluate(model.root, tmp_path / "eval", datasets=graded, allow_seen=True)
     assert figures["screening"]["audit"]["referral"]["sensitivity"] == month.sensitivity
 
 
