@@ -52,7 +52,7 @@ class _Curve:
     """
 
     def __init__(self, odds: np.ndarray, cases: Cases, healthy: np.ndarray, sites: np.ndarray) -> None:
-        # They are evenly spaced, so that the median of equally good ones leaves most room for another camera.
+        # They are evenly spaced, so that a wide gap between healthy and diseased eyes leaves room for another camera.
         self._cuts = np.linspace(odds.min(), odds.max(), _CUTS)
         self._positive, self._negative, self._healthy = (
             {site: np.sort(odds[chosen & (sites == site)]) for site in np.unique(sites[chosen])}
@@ -64,7 +64,8 @@ class _Curve:
         gain = self._flagged(self._positive, without) - self._flagged(self._negative, without)
         if price:
             gain -= price * self._flagged(self._healthy, without)
-        return float(np.median(self._cuts[gain >= gain.max() - _PLATEAU]))
+        # A missed eye costs more than a false referral, so of the thresholds that do about as well, a low one is taken.
+        return float(np.quantile(self._cuts[gain >= gain.max() - _PLATEAU], 0.25))
 
     def _flagged(self, by_site: Mapping[object, np.ndarray], without: object) -> np.ndarray:
         """Each site counts by the square root of its photos. The only site that has any is never left out."""
