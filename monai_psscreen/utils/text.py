@@ -30,3 +30,8 @@ def fold_identifier(text: str) -> str:
 def is_no_answer(text: str) -> bool:
     """Whether a cell holds what people and programs write in place of an id: ``N/A``, ``#REF!``, a dash."""
     return bool(_NO_ANSWER.fullmatch(fold(text))) or not any(map(str.isalnum, text))
+
+
+def has_ambiguous_comma(number: str) -> bool:
+    """Whether its comma may group thousands or begin the decimals, as in ``1,200``."""
+    return bool(re.fullmatch(r"[1-9]\d{0,2},\d{3}", number))

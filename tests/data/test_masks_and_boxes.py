@@ -11,6 +11,7 @@ from monai_psscreen import InputError
 from monai_psscreen.cli import main
 from monai_psscreen.data import MaskedPhotoDataset, Record, read_datasets
 from monai_psscreen.data.labels.annotations import keep_masks, refuse_bad_masks
+from monai_psscreen.data.labels.sidecars import read_corners
 from monai_psscreen.data.labels.splits import assign_splits
 from monai_psscreen.structures import cup_to_disc_ratio, overlaps
 from monai_psscreen.transforms import Region, prepare_photo
@@ -126,6 +127,12 @@ def test_keeping_some_masks_spares_the_test_photos(discs, tmp_path):
     records[0].split = "test"
     keep_masks(records, 1, seed=0)
     assert Counter(record.split for record in records if record.mask) == {"test": 1, "train": 1}
+
+
+def test_a_corner_may_have_a_decimal_comma_but_no_grouped_digits():
+    assert read_corners(["1,25", "10", "1500", "900"]) == Region(1.25, 10, 1500, 900)
+    with pytest.raises(InputError, match="'1,200' may have grouped digits"):
+        read_corners(["1,200", "10", "1500", "900"])
 
 
 def test_boxes_from_a_table_and_from_yolo_agree(discs, tmp_path):

@@ -22,7 +22,7 @@ from monai_psscreen.errors import InputError, explain
 from monai_psscreen.structures import BACKGROUND, CUP_TO_DISC, LESION_SCORES
 from monai_psscreen.tasks import DEFAULT_TASKS, OTHER_DISEASE, STANDARD_TASKS, Task, Tasks
 from monai_psscreen.transforms.masks import parse_value
-from monai_psscreen.utils.text import fold, fold_value
+from monai_psscreen.utils.text import fold, fold_value, has_ambiguous_comma
 from monai_psscreen.utils.yaml_file import read_yaml
 
 _RESERVED_NAMES = (
@@ -299,7 +299,7 @@ class DatasetsFile(StudyFacts):
 
 def read_weight(cell: str) -> float:
     """A sampling weight, with a decimal point or comma. ``1,000`` may be one or a thousand, so it is refused."""
-    is_number = re.fullmatch(r"\d{1,9}([.,]\d+)?", cell) and not re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell)
+    is_number = re.fullmatch(r"\d{1,9}([.,]\d+)?", cell) and not has_ambiguous_comma(cell)
     weight = float(cell.replace(",", ".")) if is_number else 0
     if weight < _LEAST_WEIGHT:
         raise ValueError("expected how many photos the row stands for, such as 20 or 12.5, without grouped digits")

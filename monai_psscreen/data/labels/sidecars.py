@@ -11,7 +11,7 @@ from monai_psscreen.data.labels.tables import Table
 from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.transforms.preparation import Region
 from monai_psscreen.utils.inputs import require_file
-from monai_psscreen.utils.text import fold
+from monai_psscreen.utils.text import fold, has_ambiguous_comma
 
 logger = logging.getLogger(__name__)
 
@@ -103,6 +103,9 @@ def read_corners(cells: Sequence[str]) -> Region | None:
     """A box from a table's cells for left, top, right and bottom, in pixels. None if all are empty."""
     if not any(cells):
         return None
+    for cell in cells:
+        if has_ambiguous_comma(fold(cell)):
+            raise InputError(f"{cell!r} may have grouped digits or decimals. Write whole pixels without a comma")
     corners = _numbers(cells)
     if not corners or corners[2] - corners[0] < 2 or corners[3] - corners[1] < 2:
         raise InputError(f"expected a box's left, top, right and bottom in pixels, got {', '.join(map(repr, cells))}")
