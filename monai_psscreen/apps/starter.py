@@ -43,13 +43,12 @@ def assemble(folder: Path, backbone: Path) -> None:
     network = model.network_class(info)(**info.network.arguments, pretrained=backbone)
     network.load_state_dict(network.state_dict() | torch.load(shipped / TRAINED, weights_only=True))
     model.save(network, info)
-    if (shipped / FINGERPRINTS).is_file():
-        share_record(read_record(shipped / FINGERPRINTS), model)
+    share_record(read_record(shipped / FINGERPRINTS), model)
 
 
 def shipped_policy(info: ModelInfo) -> TrainedPolicy | None:
-    """The starter's own policy, if this is the starter. Version 1 of ``model.json`` lost it on calibration."""
-    shipped = read_info(bundle_template("starter") / DESCRIPTION)
+    """The policy of the first release's starter, if this is it. Version 1 of ``model.json`` lost it on calibration."""
+    shipped = read_info(bundle_template("starter") / "first_model.json")
     # Its summary of the training photos is unlike any other model's, and calibration leaves that alone.
     if info.reference != shipped.reference:
         return None

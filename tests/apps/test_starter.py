@@ -8,12 +8,14 @@ import sys
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 from sklearn.metrics import roc_auc_score
 
 from monai_psscreen import Screener
-from monai_psscreen.apps.starter import backbone_file
+from monai_psscreen.apps.starter import backbone_file, shipped_policy
 from monai_psscreen.cli import main
+from monai_psscreen.decisions import Decisions
+from monai_psscreen.model_info import read_info
 from monai_psscreen.store import StoredModel
 from monai_psscreen.transforms import read_photo
 from tests.helpers import CONFIGS, read_csv, read_json, run, same_weights, screen, weights, write_datasets
@@ -111,3 +113,21 @@ def test_it_calibrates_fine_tunes_exports_and_packs(starter, graded, tmp_path):
 
     assert main(["pack", "--bundle", str(root), "--output", str(tmp_path / "packed")]) == 0
     assert "license: cc-by-sa-4.0" in (tmp_path / "packed/README.md").read_text()
+
+
+def test_it_refuses_to_be_evaluated_on_its_own_training_photos(shared, starter, tmp_path, capsys):
+    folder = shared / "data/clinics/deepdrid"
+    name = next(row["image"] for row in read_csv(folder / "labels.csv") if row["split"] == "train")
+    (tmp_path / "photos/0").mkdir(parents=True)
+    ImageOps.mirror(Image.open(folder / "images" / name)).save(tmp_path / "photos/0/copy.png")
+    entry = {"name": "own", "images": "photos", "split": "test", "labels": {"glaucoma": "folder"}}
+    datasets = write_datasets(tmp_path / "datasets.yaml", entry)
+    assert main(["evaluate", "--bundle", str(starter), "--datasets", str(datasets), "--output", str(tmp_path)]) == 1
+    assert "trained on 1 of these" in capsys.readouterr().err
+
+
+def test_the_first_starter_can_still_get_its_policy_back():
+    first = read_info(CONFIGS.parent / "starter/first_model.json")
+    calibrated = first.with_decisions(Decisions(thresholds={DR: 0.1}), None).model_copy(update={"as_trained": None})
+    assert shipped_policy(calibrated).decisions == first.decisions != calibrated.decisions
+    assert shipped_policy(read_info(CONFIGS.parent / "starter/model.json")) is None
