@@ -43,9 +43,10 @@ SplitShares = Annotated[list[PositiveFloat], Field(min_length=2, max_length=3)]
 # These suit a run to the machine, and leave what is learnt alone.
 OF_THE_MACHINE = ("device", "workers", "compile", "activation_checkpointing", "cache_dir")
 # These act only once the weights are trained, so a run may resume with others.
-_AFTER_TRAINING = ("sensitivity", "force")
+_AFTER_TRAINING = ("sensitivity", "false_referrals", "force")
 
 DEFAULT_SENSITIVITY = 0.9
+DEFAULT_FALSE_REFERRALS = 0.25
 OTHER_TASKS = "*"
 
 
@@ -180,6 +181,9 @@ class RunSettings(CommonSettings):
     )
     sensitivity: Targets = setting(
         DEFAULT_SENSITIVITY, "The target. `0.9,glaucoma:0.8` gives one disease its own.", validate_default=True
+    )
+    false_referrals: Share = setting(
+        DEFAULT_FALSE_REFERRALS, "With `sites`, the share of eyes without a known finding that may be referred."
     )
     force: bool = setting(False, "Store a fine-tuned model that misses its target or refers nearly everyone.")
     seed: Seed = setting(0, "Seeds the initial weights, the sampling and the augmentation.")

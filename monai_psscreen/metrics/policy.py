@@ -22,8 +22,8 @@ from monai_psscreen.metrics.calibration import (
 from monai_psscreen.metrics.referral import REFERRAL
 from monai_psscreen.metrics.referral_budget import cuts_within_budget
 from monai_psscreen.metrics.sample import Cases, Sample
-from monai_psscreen.settings import DEFAULT_SENSITIVITY, OTHER_TASKS
-from monai_psscreen.tasks import NORMAL, Task
+from monai_psscreen.settings import DEFAULT_FALSE_REFERRALS, DEFAULT_SENSITIVITY, OTHER_TASKS
+from monai_psscreen.tasks import NORMAL, OTHER_DISEASE, Task
 
 # A standard of quality may fail half of all photos. Only the worst call for a retake.
 _GOOD_PHOTOS_PASSED = 0.99
@@ -43,11 +43,13 @@ class Aim:
         goal: a target ``sensitivity``; a budget of false referrals at new ``sites``; the best ``f1``; expected
             ``rates``, which need no labels; or nothing, which leaves the ``paper``'s thresholds.
         sensitivity: the target of each task, and under ``*`` that of the others.
+        false_referrals: the share of the eyes without a known finding that all diseases together may refer.
         rates: the share of photos that each task flags, and under ``referral`` the share that refer.
     """
 
     goal: Goal = "sensitivity"
     sensitivity: Mapping[str, float] = field(default_factory=dict)
+    false_referrals: float = DEFAULT_FALSE_REFERRALS
     rates: Mapping[str, float] = field(default_factory=dict)
 
     def target(self, name: str) -> float:
@@ -91,7 +93,7 @@ def fit_policy(
         else:
             parts[name] = earlier.part(task)
     if aim.goal == "sites":
-        parts |= _within_budget({name: parts[name] for name in fitted}, sample, earlier)
+        parts |= _within_budget({name: parts[name] for name in fitted}, sample, earlier, aim.false_referrals)
     policy = Decisions.from_parts(parts, referral=earlier.referral, excluded=earlier.excluded)
     if REFERRAL in aim.rates:
         margin = _cut_for_rate(policy.worst_margin(sample.tasks, sample.logits), aim.rates[REFERRAL])
@@ -150,7 +152,9 @@ def _threshold(task: Task, odds: np.ndarray, cases: Cases, sample: Sample, aim: 
     return sign * cut
 
 
-def _within_budget(parts: Mapping[str, TaskPolicy], sample: Sample, earlier: Decisions) -> dict[str, TaskPolicy]:
+def _within_budget(
+    parts: Mapping[str, TaskPolicy], sample: Sample, earlier: Decisions, budget: float
+) -> dict[str, TaskPolicy]:
     """These parts with thresholds that are fitted together. A disease with too few held-out cases keeps its own."""
     rule, odds, cases = earlier.rule(sample.tasks), {}, {}
     rows = sample.unweighted(sample.held_out, sample.logits.max(1))
@@ -161,8 +165,13 @@ def _within_budget(parts: Mapping[str, TaskPolicy], sample: Sample, earlier: Dec
             cases[name] = own
     if not odds:
         return {}
+    if OTHER_DISEASE in cases:
+        # It also refers eyes whose named disease was missed, so their cases count towards its share of the budget.
+        named = [own.positive for name, own in cases.items() if sample.tasks[name].rules_out_other_disease]
+        positive = np.any([cases[OTHER_DISEASE].positive, *named], axis=0)
+        cases[OTHER_DISEASE] = Cases(positive, cases[OTHER_DISEASE].negative & ~positive)
     healthy, shared = sample.without_findings()[rows], {}
-    for name, cut in cuts_within_budget(odds, cases, healthy=healthy, sites=sample.sites[rows]).items():
+    for name, cut in cuts_within_budget(odds, cases, healthy=healthy, sites=sample.sites[rows], budget=budget).items():
         part = parts[name]
         cuts = logit(part.grade_thresholds) if part.grade_thresholds else None
         shared[name] = TaskPolicy.from_odds(sample.tasks[name], part.scaling, rule[name], cut, cuts)

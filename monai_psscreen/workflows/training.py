@@ -22,7 +22,7 @@ from monai_psscreen.networks.backbones.pretrained import IMAGENET
 from monai_psscreen.networks.base import Embedder, ScreeningNetwork
 from monai_psscreen.networks.gcnet.segmenting import SegmentingNetwork
 from monai_psscreen.networks.lookup import network_name
-from monai_psscreen.settings import GCNetSettings, RunSettings, TrainingSettings
+from monai_psscreen.settings import DEFAULT_FALSE_REFERRALS, GCNetSettings, RunSettings, TrainingSettings
 from monai_psscreen.store import StoredModel, require_storable
 from monai_psscreen.tasks import DEFAULT_TASKS, NORMAL, OTHER_DISEASE, Tasks
 from monai_psscreen.workflows.runs import run_version
@@ -78,7 +78,7 @@ class TrainingData:
         # A recipe's choice is for a new model. A fine-tuned one replaces a policy in use, at the site of its photos.
         if self.parent and goal != "f1":
             goal = "sensitivity"
-        return Aim(goal=goal, sensitivity=self.settings.sensitivity)
+        return Aim(goal=goal, sensitivity=self.settings.sensitivity, false_referrals=self.settings.false_referrals)
 
     def log(self) -> None:
         self.collection.log()
@@ -168,6 +168,8 @@ def training_data(settings: RunSettings) -> TrainingData:
     data.aim.check_targets(data.earlier_policy.rule(data.tasks))
     if not parent and data.aim.goal != "sensitivity" and settings.sensitivity != TrainingSettings().sensitivity:
         raise InputError("sensitivity has no effect with this recipe's fit_thresholds. Add --fit_thresholds true.")
+    if data.aim.goal != "sites" and settings.false_referrals != DEFAULT_FALSE_REFERRALS:
+        raise InputError("false_referrals has an effect only on a new model with --fit_thresholds sites.")
     return data
 
 

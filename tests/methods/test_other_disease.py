@@ -8,11 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from monai_psscreen import Screener
+from monai_psscreen import InputError, Screener
 from monai_psscreen.data.synthetic import Camera, draw_fundus
 from monai_psscreen.decisions import Decisions
-from monai_psscreen.metrics.referral_budget import FALSE_REFERRALS, cuts_within_budget
-from monai_psscreen.metrics.sample import Cases
+from monai_psscreen.metrics.policy import Aim, fit_policy
+from monai_psscreen.metrics.referral_budget import cuts_within_budget
+from monai_psscreen.metrics.sample import Cases, Sample
 from monai_psscreen.networks.meters.lesion_meter import LesionMeter
 from monai_psscreen.store import StoredModel
 from monai_psscreen.tasks import STANDARD_TASKS, Tasks
@@ -95,7 +96,7 @@ def test_an_excluded_disease_does_not_refer_as_another():
     assert policy.refers(TASKS, logits).tolist() == [False, True, True]  # a large cup explains no lesion
 
 
-def flags_of_six_diseases(seed):
+def flags_of_six_diseases(seed, budget):
     """The share of healthy eyes referred at an unseen site, of the first disease found, and flagged for the last."""
     random, sites = np.random.default_rng(seed), np.arange(6000) % 6
     disease = random.integers(-6, 6, 6000)  # half are healthy
@@ -106,15 +107,33 @@ def flags_of_six_diseases(seed):
     }
     seen = sites < 5
     cases = {index: Cases(disease == index, disease != index).among(sites == index % 5) for index in odds}
-    cuts = cuts_within_budget(odds, cases, healthy=seen & (disease < 0), sites=sites)
+    cuts = cuts_within_budget(odds, cases, healthy=seen & (disease < 0), sites=sites, budget=budget)
     flagged = np.array([odds[index] > cut for index, cut in cuts.items()])
     return flagged.any(0)[~seen & (disease < 0)].mean(), flagged[0, disease == 0].mean(), flagged[5, disease < 0].mean()
 
 
-def test_six_diseases_share_the_false_referrals_and_the_best_tests_get_most():
-    referred, found, flagged_by_worst = np.mean([flags_of_six_diseases(seed) for seed in range(6)], axis=0)
-    assert referred == pytest.approx(FALSE_REFERRALS, abs=0.03)
-    assert found > 0.65 and flagged_by_worst < 0.02
+@pytest.mark.parametrize("budget", [0.1, 0.2])
+def test_six_diseases_share_the_false_referrals_and_the_best_tests_get_most(budget):
+    referred, found, flagged_by_worst = np.mean([flags_of_six_diseases(seed, budget) for seed in range(6)], axis=0)
+    assert referred == pytest.approx(budget, abs=0.03)
+    assert found > 0.6 and flagged_by_worst < 0.02
+
+
+def test_the_general_finding_is_set_to_catch_what_a_named_one_misses():
+    """AMD's own output misses half of its cases, which look a little less abnormal than the unnamed ones."""
+    tasks, random = Tasks(STANDARD_TASKS[name] for name in ("amd", OTHER)), np.random.default_rng(0)
+    kinds = np.repeat(["healthy", "unnamed", "seen", "missed"], [400, 20, 100, 100])
+    means = {"healthy": (0, 0), "unnamed": (0, 12), "seen": (6, 4), "missed": (0, 4)}
+    logits = np.array([means[kind] for kind in kinds]) + random.normal(size=(len(kinds), 2))
+    labels = [{"normal": int(kind == "healthy"), "amd": int(kind in ("seen", "missed"))} for kind in kinds]
+    sample = Sample.for_calibration(tasks, logits, labels)
+    refers = fit_policy(sample, Aim(goal="sites", false_referrals=0.1), Decisions())[0].refers(tasks, logits)
+    assert refers[kinds == "missed"].mean() > 0.95 and refers[kinds == "healthy"].mean() <= 0.1
+
+
+def test_a_budget_is_refused_where_it_would_have_no_effect(tiny, tmp_path):
+    with pytest.raises(InputError, match="false_referrals has an effect only"):
+        run("train", bundle_root=tmp_path, **tiny | {"false_referrals": "10%"})
 
 
 def test_the_lesion_scores_rise_with_retinopathy_at_a_site_that_the_meter_never_saw(shared):
