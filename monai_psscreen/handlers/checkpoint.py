@@ -126,6 +126,8 @@ class CheckpointHandler:
             model.replace_with(best)
             self._stored = model.info.id
             shutil.rmtree(best.weights_path.parent)
+        elif self._settings.resume:
+            logger.warning("This run has no new model, so no threshold was fitted. psscreen calibrate changes them.")
         if not self._holds_this_run():
             logger.warning("Done, but models/ holds another model: it was put there after this run's best epoch.")
         elif self._best is not None:
