@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -60,7 +60,7 @@ class Clinic:
         )
         self._algo.initialize()
         self._name = name
-        self._trainer = self._algo.trainer
+        self._trainer = cast(Any, self._algo.trainer)
         self._record: RunRecord = parser.get_parsed_content("record")
         self._validator = parser.get_parsed_content("validate#evaluator")
         self.photos = len(self._record.data.collection.split("train"))
