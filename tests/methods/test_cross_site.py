@@ -70,17 +70,19 @@ def test_a_sites_offset_is_its_prior_and_a_task_that_only_sites_tell_apart_is_na
     assert "No site has two classes of amd" in caplog.text
 
 
-def fitted(tasks, logits, labels, sites):
+def fitted(tasks, logits, labels, sites, **aim):
     sample = replace(Sample.for_calibration(tasks, logits, labels), sites=np.array(sites))
-    return fit_policy(sample, Aim(goal="sites"), Decisions())[0].classes(tasks, logits)
+    return fit_policy(sample, Aim(goal="sites", **aim), Decisions())[0].classes(tasks, logits)
 
 
-def test_a_task_from_one_small_site_does_not_fire_on_half_of_another():
+@pytest.mark.parametrize("budget", [0.1, 0.25])
+def test_a_task_from_one_small_site_keeps_the_budget_at_another(budget):
     random, truth = np.random.default_rng(0), np.arange(40) % 2
     logits = random.normal(size=(440, 1)) + np.pad(truth, (0, 400))[:, None]
     labels = [{"amd": label} for label in truth] + [{}] * 400
-    flagged = fitted(Tasks([AMD]), logits, labels, ["small"] * 40 + ["other"] * 400)["amd"]
-    assert 0 < flagged[40:].mean() <= 0.2 < flagged[1:40:2].mean()
+    flagged = fitted(Tasks([AMD]), logits, labels, ["small"] * 40 + ["other"] * 400, false_referrals=budget)["amd"]
+    # The budget holds for the mean over sites, so one site may lie a little above it.
+    assert 0 < flagged[40:].mean() <= 1.1 * budget < flagged[1:40:2].mean()
 
 
 def test_grades_get_cut_points_and_a_quality_task_fails_few_good_photos():
