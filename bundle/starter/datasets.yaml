@@ -3,6 +3,9 @@
 tasks:
   glaucoma:
     title: Suspected glaucoma
+  diabetic_retinopathy:
+    # The data has too few vein occlusions and the like to tell them from DR.
+    title: Diabetic or similar retinopathy
   macular_oedema:
     title: Exudates near the macula
     absent_when_normal: true
