@@ -83,7 +83,7 @@ def test_it_tells_severe_retinopathy_from_none_and_clears_no_eye_in_shadow(start
     table = screener.predict(healthy + severe)
     assert roc_auc_score([1] * 15 + [0] * 15, table[f"{DR}_probability_0"]) > 0.9
     referable = table[DR] >= 2
-    assert referable[:15].mean() <= 0.2 and referable[15:].mean() > 0.5  # its card says that it misses many here
+    assert referable[:15].mean() <= 0.2 and referable[15:].mean() > 0.5
     shadowed = [np.array(read_photo(path)) for path in severe[:6]]
     for pixels in shadowed:
         pixels[: int(0.65 * len(pixels))] //= 12
