@@ -104,9 +104,11 @@ def _counts(evaluation: Evaluation, screened: Screened, metrics: ClinicalMetrics
             need_name: {name: found[need, code] for code, name in DECISION_NAMES.items()}
             for need, need_name in NEED_NAMES.items()
         }
+        # After its colon, a warning gives one photo's own measurement.
+        warnings = Counter(message.partition(":")[0] for message in screened.messages[rows] if message)
         counts["flow", dataset] = {
             "other_splits": sum(record.dataset == dataset for record in evaluation.collection.records) - len(rows),
-            "photo_warnings": dict(Counter(filter(None, screened.messages[rows])).most_common()),
+            "photo_warnings": dict(warnings.most_common()),
             "visits": len(first),
             "decisions": {name: sum(each[name] for each in by_need.values()) for name in DECISION_NAMES.values()},
             "referral_needed": by_need,

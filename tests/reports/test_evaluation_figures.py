@@ -6,7 +6,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from monai_psscreen import InputError
 from monai_psscreen.data import read_datasets
@@ -39,6 +39,16 @@ def test_each_visit_gets_the_decision_of_screening(one_eye, clinic, choosy, tmp_
     assert referral["sent_home"] == pytest.approx(diseased["no referral"] / diseased.total())
     assert referral["left_out"] == len(expected) - referral["n"] > 0
     assert metrics["flow"]["clinic"]["ungradable"] == pytest.approx(np.mean([bool(row["message"]) for row in scores]))
+
+
+def test_warnings_are_counted_by_cause_and_not_by_measurement(choosy, sites, tmp_path):
+    for label, photo in enumerate(sorted(sites.photos.iterdir())[:2]):
+        (tmp_path / f"photos/{label}").mkdir(parents=True)
+        ImageOps.contain(Image.open(photo), (90 + 10 * label,) * 2).save(tmp_path / f"photos/{label}/{label}.png")
+    entry = {"name": "small", "images": "photos", "split": "test", "labels": {"amd": "folder"}}
+    metrics = evaluate(choosy, tmp_path / "eval", datasets=write_datasets(tmp_path / "d.yaml", entry), allow_seen=True)
+    assert len({row["message"] for row in read_csv(tmp_path / "eval/scores.csv")}) == 2
+    assert metrics["flow"]["small"]["photo_warnings"] == {"too small": 2}
 
 
 def test_dicom_gives_visits_sex_and_age(choosy, sites, tmp_path):
