@@ -21,7 +21,7 @@ from photo_faults import FAULTS
 
 from monai_psscreen import Screener
 from monai_psscreen.transforms import prepare_photo
-from monai_psscreen.transforms.quality import doubt
+from monai_psscreen.transforms.quality import cause_of, doubt
 
 SOURCE_SIDE = 448
 
@@ -37,7 +37,7 @@ def good_photos(folder: Path) -> pd.DataFrame:
 
 
 def causes(warnings: list[str]) -> str:
-    counts = Counter(warning.split(":")[0] for warning in warnings if warning)
+    counts = Counter(cause_of(warning) for warning in warnings if warning)
     return "; ".join(f"{count} {cause}" for cause, count in counts.most_common())
 
 

@@ -16,6 +16,7 @@ from monai_psscreen.metrics.summary import Key, nest, sample_sizes
 from monai_psscreen.metrics.visits import NO_REFERRAL, RETAKE
 from monai_psscreen.reports.referrals import Screened
 from monai_psscreen.reports.scores_table import DECISION_NAMES, NEED_NAMES, SCORES, write_scores
+from monai_psscreen.transforms.quality import cause_of
 from monai_psscreen.utils.files import write_json
 from monai_psscreen.utils.results import has_mark, publish, sole_writer
 from monai_psscreen.workflows import Evaluation
@@ -104,8 +105,7 @@ def _counts(evaluation: Evaluation, screened: Screened, metrics: ClinicalMetrics
             need_name: {name: found[need, code] for code, name in DECISION_NAMES.items()}
             for need, need_name in NEED_NAMES.items()
         }
-        # After its colon, a warning gives one photo's own measurement.
-        warnings = Counter(message.partition(":")[0] for message in screened.messages[rows] if message)
+        warnings = Counter(cause_of(message) for message in screened.messages[rows] if message)
         counts["flow", dataset] = {
             "other_splits": sum(record.dataset == dataset for record in evaluation.collection.records) - len(rows),
             "photo_warnings": dict(warnings.most_common()),

@@ -74,6 +74,11 @@ def doubt(photo: PreparedPhoto, *, whole_eye: bool = True) -> str:
     return _what_hides_the_retina(Visibility(shown)) if shows_detail else ""
 
 
+def cause_of(warning: str) -> str:
+    """A warning without the photo's own measurement, which follows its colon."""
+    return warning.partition(":")[0]
+
+
 def _what_hides_the_retina(measures: Visibility) -> str:
     if not measures.is_measurable:
         return NO_LANDMARKS

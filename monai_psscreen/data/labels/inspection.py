@@ -15,7 +15,7 @@ from monai_psscreen.data.labels.records import Problem, Record
 from monai_psscreen.data.labels.sides import side_of_name
 from monai_psscreen.errors import first_few
 from monai_psscreen.transforms.preparation import Region, prepare_photo
-from monai_psscreen.transforms.quality import doubt
+from monai_psscreen.transforms.quality import cause_of, doubt
 from monai_psscreen.transforms.readers.reading import PhotoError, noted_doubts, read_reduced
 from monai_psscreen.utils.threads import map_in_threads
 
@@ -79,7 +79,7 @@ def _inspect(record: Record) -> _Summary | str:
 def _why_unfit(pixels: np.ndarray) -> str:
     """What screening would hold against a mask, an angiogram or a failed photo."""
     # At this size the costly measures of fine detail are left out. The eye's own size is lost, so it is not judged.
-    reason = doubt(prepare_photo(pixels, size=96)).partition(":")[0]
+    reason = cause_of(doubt(prepare_photo(pixels, size=96)))
     return "" if reason in ("", "too small") else f"one that screening would not accept ({reason})"
 
 
