@@ -1,19 +1,19 @@
 """What graders are asked of each photo, and their filled-in sheet."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from monai_psscreen.data.labels.tables import read_table
+from monai_psscreen.data.labels.tables import Table, read_table
+from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.service.record import Record
 from monai_psscreen.tasks import Task
 from monai_psscreen.utils.spreadsheet import from_text
-
-logger = logging.getLogger(__name__)
+from monai_psscreen.utils.text import fold
 
 ANSWER = "refer"
 YES, NO, UNGRADABLE = "yes", "no", "ungradable"
+_OTHER_COLUMNS = ("case", "image", "eye", "grader", "date")
 
 
 class Entry(NamedTuple):
@@ -33,13 +33,28 @@ def graded_tasks(record: Record) -> list[Task]:
 
 
 def read_sheet(path: Path, tasks: Sequence[Task]) -> Iterator[Entry]:
-    questions = [ANSWER, *(task.name for task in tasks)]
-    table = read_table(path, ["image", ANSWER], optional=[*questions[1:], "grader", "date"])
+    names = [ANSWER, *(task.name for task in tasks)]
+    # People retype a task's name with spaces.
+    questions = {fold(heading): name for name in names for heading in (name, name.replace("_", " "))}
+    table = read_table(path, ["image", ANSWER], optional=[*questions, "grader", "date"])
     table.refuse_joined_rows()
-    absent = [question for question in questions if table.rows and question not in table.rows[0].cells]
-    if absent:
-        logger.warning("%s has no column %s. If it is misspelt, correct it and import again.", path, ", ".join(absent))
+    _refuse_lost_answers(table, questions)
     for number, cells in table.rows:
-        answers = {question: cells[question] for question in questions if cells.get(question)}
+        answers = {name: cells[heading] for heading, name in questions.items() if cells.get(heading)}
         grader = from_text(cells.get("grader", ""))
         yield Entry(f"row {number}", cells["image"], grader, cells.get("date", ""), answers)
+
+
+def _refuse_lost_answers(table: Table, questions: dict[str, str]) -> None:
+    """A disease's column may be removed, and a column may be added. Both at once look like a renamed column."""
+    found = [questions[heading] for heading in table.headings if heading in questions]
+    known = {"", *questions, *_OTHER_COLUMNS}
+    added = [heading for heading in table.headings if heading not in known and not heading.startswith("model_")]
+    for name in questions.values():
+        if found.count(name) > 1:
+            raise InputError(f"{table.path} has two columns for {name}. Remove one.")
+        if added and name not in found:
+            raise InputError(
+                f"{table.path} has no column {name}, but has {first_few(added)}. "
+                f"Rename the column that holds those answers, or add an empty column {name}."
+            )

@@ -129,6 +129,25 @@ def test_a_second_graders_referral_stands_and_a_faulty_sheet_imports_nothing(cli
     assert verdicts(grader="b", date="2026-02-05") == {NO_REFERRAL}
 
 
+def test_a_retyped_heading_keeps_its_grades_or_is_refused(clinic, tmp_path, capsys):
+    assert clinic.run("audit", "--output", tmp_path / "audit") == 0
+    image = read_csv(tmp_path / "audit/sheet.csv")[0]["image"]
+
+    def verdicts(headings, cells):
+        (tmp_path / "typed.csv").write_text(f"image,refer,{headings}\n{image},yes,{cells}\n", "utf-8")
+        return clinic.run("verdicts", tmp_path / "typed.csv", "--grader", "A", "--date", "2026-02-03")
+
+    assert verdicts("glaucoma,cataract,amd,DR", ",,,3") == 1
+    assert "no column diabetic_retinopathy, but has dr" in capsys.readouterr().err
+    assert verdicts("diabetic_retinopathy,Diabetic Retinopathy", "0,3") == 1
+    assert "two columns for diabetic_retinopathy" in capsys.readouterr().err
+    assert query(clinic.state, "SELECT * FROM verdicts") == []
+
+    assert verdicts("Diabetic Retinopathy", "3") == 0
+    assert verdicts("glaucoma,cataract,amd,diabetic_retinopathy,notes", ",,,3,hazy") == 0
+    assert query(clinic.state, "SELECT labels FROM verdicts") == [('{"diabetic_retinopathy": 3}',)]
+
+
 def test_label_studios_export_comes_back(clinic, tmp_path):
     """label_studio.json is one task of an export of Label Studio 1.23.2, with a skipped annotation too."""
     assert clinic.run("audit", "--output", tmp_path / "blind") == 0
