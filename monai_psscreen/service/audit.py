@@ -13,7 +13,7 @@ from monai_psscreen.metrics.visits import NO_REFERRAL, REFER
 from monai_psscreen.service.label_studio import form, prediction, task_for
 from monai_psscreen.service.record import PHOTOS, Record
 from monai_psscreen.service.result import Result, ResultPhoto
-from monai_psscreen.service.sheet import ANSWER, NO, YES, graded_tasks
+from monai_psscreen.service.sheet import ANSWER, GRADER_COLUMNS, MODEL_PREFIX, NO, PHOTO_COLUMNS, YES, graded_tasks
 from monai_psscreen.tasks import NORMAL
 from monai_psscreen.transforms.readers.reading import read_photo
 from monai_psscreen.utils.files import atomic, write_json, write_text
@@ -87,10 +87,10 @@ def write_audit(record: Record, audit: int, folder: Path, *, show_answers: bool)
             answers = _answers(result, photo)
             rows[-1] += [result.visit.decision, *(answers.get(question) for question in questions)]
             studio_tasks[-1]["predictions"] = [prediction(answers, result.model)]
-    of_the_model = [f"model_{name}" for name in ("decision", *questions) if show_answers]
+    of_the_model = [MODEL_PREFIX + name for name in ("decision", *questions) if show_answers]
     write_json(folder / TASKS, studio_tasks)
     write_text(folder / FORM, form(tasks))
-    write_csv(folder / SHEET, ["case", "image", "eye", *questions, "grader", "date", *of_the_model], rows)
+    write_csv(folder / SHEET, [*PHOTO_COLUMNS, *questions, *GRADER_COLUMNS, *of_the_model], rows)
     return len({copy["result"] for copy in copies})
 
 

@@ -9,11 +9,13 @@ from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.service.record import Record
 from monai_psscreen.tasks import Task
 from monai_psscreen.utils.spreadsheet import from_text
-from monai_psscreen.utils.text import fold
+from monai_psscreen.utils.text import by_spelling
 
 ANSWER = "refer"
 YES, NO, UNGRADABLE = "yes", "no", "ungradable"
-_OTHER_COLUMNS = ("case", "image", "eye", "grader", "date")
+PHOTO_COLUMNS = ("case", "image", "eye")
+GRADER_COLUMNS = ("grader", "date")
+MODEL_PREFIX = "model_"
 
 
 class Entry(NamedTuple):
@@ -33,10 +35,8 @@ def graded_tasks(record: Record) -> list[Task]:
 
 
 def read_sheet(path: Path, tasks: Sequence[Task]) -> Iterator[Entry]:
-    names = [ANSWER, *(task.name for task in tasks)]
-    # People retype a task's name with spaces.
-    questions = {fold(heading): name for name in names for heading in (name, name.replace("_", " "))}
-    table = read_table(path, ["image", ANSWER], optional=[*questions, "grader", "date"])
+    questions = by_spelling([ANSWER, *(task.name for task in tasks)])
+    table = read_table(path, ["image", ANSWER], optional=[*questions, *GRADER_COLUMNS])
     table.refuse_joined_rows()
     _refuse_lost_answers(table, questions)
     for number, cells in table.rows:
@@ -48,8 +48,8 @@ def read_sheet(path: Path, tasks: Sequence[Task]) -> Iterator[Entry]:
 def _refuse_lost_answers(table: Table, questions: dict[str, str]) -> None:
     """A disease's column may be removed, and a column may be added. Both at once look like a renamed column."""
     found = [questions[heading] for heading in table.headings if heading in questions]
-    known = {"", *questions, *_OTHER_COLUMNS}
-    added = [heading for heading in table.headings if heading not in known and not heading.startswith("model_")]
+    known = {"", *PHOTO_COLUMNS, *questions, *GRADER_COLUMNS}
+    added = [heading for heading in table.headings if heading not in known and not heading.startswith(MODEL_PREFIX)]
     for name in questions.values():
         if found.count(name) > 1:
             raise InputError(f"{table.path} has two columns for {name}. Remove one.")

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 _WHOLE_NUMBER = re.compile(r"([+-]?\d{1,18})(?:[.,]0+)?(?:e[+-]?0+)?")
 _NO_ANSWER = re.compile(
@@ -25,6 +26,11 @@ def fold_value(text: str) -> str:
 def fold_identifier(text: str) -> str:
     """As ``fold``, and ``12.0`` is ``12``; but ``001`` stays ``001``."""
     return re.sub(r"^(\d+)[.,]0$", r"\1", fold(text))
+
+
+def by_spelling(names: Iterable[str]) -> dict[str, str]:
+    """Each name under its folded spellings, since people retype an underscore as a space."""
+    return {fold(spelling): name for name in names for spelling in (name, name.replace("_", " "))}
 
 
 def is_no_answer(text: str) -> bool:

@@ -13,7 +13,7 @@ from monai_psscreen.data.labels.tables import read_table
 from monai_psscreen.errors import did_you_mean, first_few
 from monai_psscreen.tasks import Label, Tasks
 from monai_psscreen.utils.spreadsheet import from_text
-from monai_psscreen.utils.text import fold, fold_identifier, fold_value
+from monai_psscreen.utils.text import by_spelling, fold, fold_identifier, fold_value
 
 _COLUMNS = ("image", "dataset", "task", "label")
 
@@ -48,7 +48,7 @@ class Corrections:
         table = read_table(sheet, _COLUMNS)
         table.refuse_joined_rows()
         sharing = [other for other in datasets if sheet.resolve() in map(Path.resolve, other.corrections)]
-        task_names = {fold(spelling): name for name in self._tasks for spelling in (name.replace("_", " "), name)}
+        task_names = by_spelling(self._tasks)
         filled = [(number, cells) for number, cells in table.rows if cells["label"]]
         owners = {
             cell: _owners(from_text(cell), sharing, datasets) for cell in {cells["dataset"] for _, cells in filled}
