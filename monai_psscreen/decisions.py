@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 from scipy.special import expit, logit, logsumexp
 
 from monai_psscreen.errors import InputError, did_you_mean
-from monai_psscreen.tasks import OTHER_DISEASE, REFERABLE_GRADES, Task, Tasks
+from monai_psscreen.tasks import OTHER_DISEASE, Task, Tasks
 
 Probability = Annotated[float, Field(gt=0, lt=1)]
 _BY_TASK = ("calibration", "thresholds", "threshold_grades", "grade_thresholds")
@@ -117,7 +117,7 @@ class Decisions(BaseModel):
                 raise InputError(f"referral: {name} cannot both refer and be excluded.")
         referral = {name: grade for name, grade in self.referral.items() if name not in exclude}
         for name, given in refer.items():
-            referral[name] = default_grade(tasks[name]) if given is None else given
+            referral[name] = default_grade(name, tasks[name].num_classes) if given is None else given
             if not 1 <= referral[name] < tasks[name].num_classes:
                 raise InputError(
                     f"referral: {name} needs a grade from 1 to {tasks[name].num_classes - 1}, got {given}."
@@ -144,7 +144,7 @@ class Decisions(BaseModel):
         return rule or {next(iter(tasks)): 1}
 
     def referable_grade(self, task: Task) -> int:
-        return self.referral.get(task.name, default_grade(task))
+        return self.referral.get(task.name, default_grade(task.name, task.num_classes))
 
     def probabilities(self, task: Task, logits: np.ndarray) -> np.ndarray:
         """Calibrated class probabilities (photos, classes) from the task's own logits."""
@@ -223,5 +223,6 @@ def _lead(scores: np.ndarray, grade: int) -> np.ndarray:
     return scores[:, grade:].max(1) - scores[:, :grade].max(1)
 
 
-def default_grade(task: Task) -> int:
-    return min(REFERABLE_GRADES.get(task.name, 1), task.num_classes - 1)
+def default_grade(name: str, num_classes: int) -> int:
+    """The grade from which a task refers, unless the user names another. In retinopathy, that is moderate disease."""
+    return min(2 if name == "diabetic_retinopathy" else 1, num_classes - 1)

@@ -10,10 +10,14 @@ class InputError(ValueError):
     """A file or setting cannot be used. The message names the cause and what to do."""
 
 
+def printable(text: str) -> str:
+    """A file's name may hold bytes that are no text. They are spelt out, as in the CSV files."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def first_few(items: Sequence[object], *, most: int = 5, separator: str = ", ") -> str:
     """The first few items, and how many more there are."""
-    shown = separator.join(str(item) for item in items[:most])
-    shown = shown.encode(errors="backslashreplace").decode()  # A file name that is not UTF-8 could not be printed.
+    shown = printable(separator.join(str(item) for item in items[:most]))
     return shown if len(items) <= most else f"{shown}{separator}and {len(items) - most} more"
 
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_serial
 from monai_psscreen.decisions import Decisions
 from monai_psscreen.errors import InputError, explain, first_few
 from monai_psscreen.metrics.shift import Reference
-from monai_psscreen.tasks import NORMAL, OTHER_DISEASE, Task, Tasks
+from monai_psscreen.tasks import Task, Tasks
 from monai_psscreen.utils.sizes import Side
 
 FORMAT_VERSION = 2
@@ -145,12 +145,12 @@ class ModelInfo(Decisions):
         yield from self.faults(tasks)
         if self.as_trained:
             yield from (f"as_trained.{fault}" for fault in self.as_trained.decisions.faults(tasks))
-        yield from code_within(arguments, "network.arguments")
-        yield from code_within(list(tasks), "tasks")
+
+    def with_origin(self, **changes: Any) -> Self:
+        return self.model_copy(update={"origin": self.origin.model_copy(update=changes)})
 
     def with_decisions(self, decisions: Decisions, calibration: CalibrationInfo | None) -> Self:
-        origin = self.origin.model_copy(update={"calibration": calibration})
-        return self.model_copy(update={**dict(decisions), "origin": origin})
+        return self.model_copy(update=dict(decisions)).with_origin(calibration=calibration)
 
     def calibrated(self, decisions: Decisions, calibration: CalibrationInfo) -> Self:
         """With another policy, and still knowing that of training."""
@@ -175,10 +175,8 @@ class ModelInfo(Decisions):
         lineage = list(self.origin.lineage())
         if not all(origin.datasets for origin in lineage):
             return []
-        taught = {task for origin in lineage for dataset in origin.datasets.values() for task in dataset.tasks}
-        if NORMAL in taught:
-            taught.add(OTHER_DISEASE)
-        return [task.name for task in self.tasks if task.name not in taught]
+        labelled = {task for origin in lineage for dataset in origin.datasets.values() for task in dataset.tasks}
+        return Tasks(self.tasks).untaught(labelled)
 
     def network_config(self) -> dict[str, Any]:
         """The network as a component of a bundle's config, which needs no file and no download."""
@@ -204,6 +202,8 @@ def read_info(path: Path) -> ModelInfo:
         faults = explain(error)
     if faults:
         raise InputError(first_few([f"{path}: {fault}" for fault in faults], most=20, separator="\n"))
+    refuse_code(info.network.arguments, f"{path}: network.arguments")
+    refuse_code([task.name for task in info.tasks], f"{path}: tasks")
     return info
 
 
@@ -221,12 +221,14 @@ def _from_version_1(content: dict[str, Any]) -> ModelInfo:
     return info
 
 
-def code_within(value: Any, where: str) -> Iterator[str]:
-    """Where a MONAI config would take this data for an expression, a reference or a class to build."""
-    if isinstance(value, dict | list | tuple):
-        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+def refuse_code(value: Any, where: str) -> None:
+    """Refuse data that a MONAI config would take for an expression, a reference or a class to build."""
+    if isinstance(value, list | tuple):
+        value = dict(enumerate(value))
+    if isinstance(value, dict):
+        for key, inner in value.items():
             if key in ("_target_", "_mode_", "_requires_"):
-                yield f"{where}: {key} would be code in a config. Remove it."
-            yield from code_within(inner, f"{where}.{key}")
+                raise InputError(f"{where}: {key} would be code in a config. Remove it.")
+            refuse_code(inner, f"{where}.{key}")
     elif isinstance(value, str) and value.startswith(("$", "@", "%")):
-        yield f"{where}: {value!r} would be code in a config. Correct it."
+        raise InputError(f"{where}: {value!r} would be code in a config. Correct it.")

@@ -4,7 +4,7 @@ A *label* is the tuple of classes that a photo may belong to: ``(1,)`` for a pos
 ``(1, 2, 3)`` for a coarse grade. A task without a label is unknown.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -176,6 +176,10 @@ class Tasks(Mapping[str, Task]):
         """Code one photo's labels as 1 positive, -1 negative, 0 unknown. Labels of other tasks have no output."""
         return np.concatenate([task.encode(_as_label(labels.get(name))) for name, task in self.items()])
 
+    def untaught(self, labelled: Collection[str]) -> list[str]:
+        """The tasks that labels for those cannot teach. ``other_disease`` is also learnt from ``normal``."""
+        return [name for name in self if name not in labelled and not (name == OTHER_DISEASE and NORMAL in labelled)]
+
     def complete(self, labels: Mapping[str, Any]) -> dict[str, Any]:
         """Add what the labels imply. A given label is never replaced.
 
@@ -249,6 +253,3 @@ STANDARD_TASKS = Tasks(
         _disease(OTHER_DISEASE, ("abnormal fundus", "retinal detachment", "vascular occlusion", "macular lesion")),
     ]
 )
-
-# The grade from which a graded task calls for referral, where that is not simply grade 1.
-REFERABLE_GRADES = {"diabetic_retinopathy": 2}

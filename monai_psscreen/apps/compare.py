@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from monai_psscreen.data.labels.tables import read_table
+from monai_psscreen.decisions import default_grade
 from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.metrics.clinical import find_cuts
 from monai_psscreen.metrics.paired import paired_differences
@@ -16,7 +17,7 @@ from monai_psscreen.metrics.scores import DECISION_CODES, Need, Scores, Visits, 
 from monai_psscreen.reports.comparison import Change, Comparison
 from monai_psscreen.reports.evaluation_files import METRICS
 from monai_psscreen.reports.scores_table import DECISION_NAMES, NEED_NAMES, read_scores, scores_path
-from monai_psscreen.tasks import NORMAL, REFERABLE_GRADES
+from monai_psscreen.tasks import NORMAL
 from monai_psscreen.utils.spreadsheet import from_text
 from monai_psscreen.utils.text import fold
 from monai_psscreen.workflows.screening import PATIENTS, PREDICTIONS, SUMMARY
@@ -64,8 +65,7 @@ def _of_evaluations(folders: Sequence[Path]) -> Comparison:
 
     rule = contents[0].get("decisions", {}).get("referral", {})
     referable = {
-        name: rule.get(name, min(REFERABLE_GRADES.get(name, 1), task.possible.shape[1] - 1))
-        for name, task in sides[0].tasks.items()
+        name: rule.get(name, default_grade(name, task.possible.shape[1])) for name, task in sides[0].tasks.items()
     }
     cuts = {name: cut for name, cut in find_cuts(sides[0], referable).items() if name != NORMAL}
     return Comparison(

@@ -8,11 +8,11 @@ from typing import Any
 
 from monai.bundle import ConfigWorkflow
 
-from monai_psscreen import settings
 from monai_psscreen.bundle_support.command_line import TYPES, as_text, flag_value, split_words, stray_word, user_fault
-from monai_psscreen.bundle_support.config import is_packed, merge_configs, read_config, references
+from monai_psscreen.bundle_support.config import is_packed, merge_configs, read_config, references, settings_class
 from monai_psscreen.errors import InputError, did_you_mean
-from monai_psscreen.model_info import code_within
+from monai_psscreen.model_info import refuse_code
+from monai_psscreen.settings import GCNetSettings
 from monai_psscreen.store import StoredModel
 
 _NOT_OVERLAYS = ("train", "evaluate", "inference", "metadata")
@@ -43,8 +43,7 @@ def train(words: Sequence[str], *, bundle: Path, datasets: Path | None, recipe: 
         if "frozen_stages" not in overrides:
             overrides = _freezing(model) | overrides
     else:
-        is_gcnet = str(read_config(base).get("settings", {}).get("_target_")).endswith("GCNetSettings")
-        overlays = [] if is_gcnet else _overlays(base.parent, "robust")
+        overlays = [] if settings_class(read_config(base)) is GCNetSettings else _overlays(base.parent, "robust")
     print(f"Training with {', '.join(map(str, [base, *overlays]))}.", flush=True)
     _run(bundle, [base, *overlays], overrides)
 
@@ -89,8 +88,7 @@ def _closest_recipe(base: Path, model: StoredModel) -> list[Path]:
 def _freezing(model: StoredModel) -> dict[str, Any]:
     """The stages that a model's training froze and cached. A recipe's may not fit the backbone that the model keeps."""
     own = {name: value for name, value in model.info.origin.settings.items() if name in _OF_FREEZING}
-    for fault in code_within(own, "model.json: origin.settings"):
-        raise InputError(fault)
+    refuse_code(own, "model.json: origin.settings")
     return own
 
 
@@ -107,8 +105,7 @@ def _overrides(flags: list[tuple[str, str | None]], stray: list[str], **paths: P
 
 def _run(bundle: Path, files: list[Path], overrides: dict[str, Any]) -> None:
     config = merge_configs(files)
-    kind = getattr(settings, str(config.get("settings#_target_")).rpartition(".")[2], settings.Validated)
-    known = {*config.get(), *kind.model_fields, *references([config.get(), overrides]), "tracking"}
+    known = {*config.get(), *settings_class(config).model_fields, *references([config.get(), overrides]), "tracking"}
     for name, value in overrides.items():
         parent = name.replace("::", "#").rpartition("#")[0]
         is_known = isinstance(config.get(parent), dict | list) if parent else name in known

@@ -21,7 +21,7 @@ from monai_psscreen.apps.licence import APACHE, hub_fields, weights_licence, wri
 from monai_psscreen.apps.vendoring import oldest_versions, vendor_package
 from monai_psscreen.bundle_support.config import installed_configs, texts
 from monai_psscreen.errors import InputError, first_few
-from monai_psscreen.model_info import code_within
+from monai_psscreen.model_info import refuse_code
 from monai_psscreen.reports.model_card import write_model_card
 from monai_psscreen.store import ModelInfo, Origin, StoredModel
 from monai_psscreen.tasks import Tasks
@@ -50,7 +50,7 @@ def pack(
     info = _shared_info(model)
     licence = weights_licence(info.origin, licence)
     if licence != APACHE:
-        info = info.model_copy(update={"origin": info.origin.model_copy(update={"weights_licence": licence})})
+        info = info.with_origin(weights_licence=licence)
     output = output.resolve()
     archive = output.with_name(f"{output.name}.zip")
     if output.exists() and (output.is_file() or any(output.iterdir())):
@@ -183,8 +183,7 @@ def _fit_configs(folder: Path, info: ModelInfo, wiring: dict[str, Any]) -> None:
     recipe = info.origin.settings | info.origin.method_options | {"image_size": info.image_size}
     recipe |= {key: value for key, value in info.network.arguments.items() if key in recipe}
     recipe.pop("held_out_sites", None)  # These name the publisher's sites, which the next user lacks.
-    for fault in code_within(recipe, "model.json: origin.settings"):
-        raise InputError(fault)
+    refuse_code(recipe, "model.json: origin.settings")
     # The recipe's values go where a config has a top-level key for them: a setting, or an option of an overlay.
     options = {key for key, value in wiring.items() if isinstance(value, str | int | float)}
     plain = options | (train["settings"].keys() & train.get().keys())

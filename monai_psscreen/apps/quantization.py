@@ -83,7 +83,9 @@ def _quantize_by_token(graph: Any, products: list[Any], photos: list[np.ndarray]
         constants |= {f"{name}_mean": mean, f"{name}_gain": gain, f"{name}_shift": mean @ weight}
         constants |= {f"{name}_int8": np.rint(smoothed / step).astype(np.int8), f"{name}_step": step / 127}
     replaced = {node.name for node in products}
-    nodes = [new for node in graph.graph.node for new in (_by_token(node) if node.name in replaced else [node])]
+    nodes = []
+    for node in graph.graph.node:
+        nodes += _by_token(node) if node.name in replaced else [node]
     del graph.graph.node[:]
     graph.graph.node.extend(nodes)
     graph.graph.initializer.extend(

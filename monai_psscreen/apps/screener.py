@@ -132,8 +132,9 @@ class Screener:
         return results
 
     def _screen(self, photos: Photos, boxes: BoxSource | None, options: dict[str, Any]) -> Predictions:
-        for name in options.keys() - _OPTIONS:
-            raise InputError(f"There is no option {name}.{did_you_mean(name, _OPTIONS)}")
+        for name in options:
+            if name not in _OPTIONS:
+                raise InputError(f"There is no option {name}.{did_you_mean(name, _OPTIONS)}")
         folder = Path(photos) if isinstance(photos, str | Path) and Path(photos).is_dir() else Path()
         settings = InferenceSettings(dataset_dir=folder, boxes=None if isinstance(boxes, Mapping) else boxes, **options)
         decisions = self._model.decisions.with_rule(settings.referral, self._model.tasks)

@@ -7,8 +7,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from monai_psscreen.apps.pack import write_packed_configs
-from monai_psscreen.bundle_support.config import comparable, is_packed, parts, read_config
+from monai_psscreen.bundle_support.config import comparable, is_packed, parts, read_config, settings_class
 from monai_psscreen.errors import InputError
+from monai_psscreen.settings import GCNetSettings
 from monai_psscreen.store import StoredModel
 from monai_psscreen.utils.files import bundle_template, copy_file
 from monai_psscreen.utils.results import unused_path
@@ -24,7 +25,7 @@ def upgrade(*, bundle: Path) -> None:
     if not train.is_file():
         raise InputError(f"There is no {train}. Name a bundle with --bundle.")
     config = read_config(train)
-    family = "gcnet" if "GCNetSettings" in str(config.get("settings")) else "psscreen"
+    family = "gcnet" if settings_class(config) is GCNetSettings else "psscreen"
     if is_packed(config):
         with TemporaryDirectory() as scratch:
             write_packed_configs(Path(scratch), StoredModel(bundle))

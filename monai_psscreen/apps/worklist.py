@@ -7,14 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logit
 
-from monai_psscreen.data import Record, read_datasets
+from monai_psscreen.data import Record
 from monai_psscreen.decisions import Decisions, log_odds
 from monai_psscreen.errors import InputError, did_you_mean
 from monai_psscreen.metrics.calibration import fit_scaling
 from monai_psscreen.settings import EvaluationSettings
 from monai_psscreen.store import StoredModel
-from monai_psscreen.tasks import DEFAULT_TASKS, Task, Tasks
+from monai_psscreen.tasks import Task
 from monai_psscreen.utils.spreadsheet import as_path, write_csv
+from monai_psscreen.workflows.evaluation import read_datasets_for
 from monai_psscreen.workflows.passes import score_folder, score_items
 from monai_psscreen.workflows.runs import own_cache
 
@@ -53,8 +54,9 @@ def worklist(
         raise InputError(f"--output: expected a new .csv file, so that no grader's work is replaced; got {output}.")
     model = StoredModel(bundle)
     names = [name.strip() for text in task for name in text.split(",")]
-    for name in set(names) - set(model.tasks):
-        raise InputError(f"--task: the model has no task {name!r}.{did_you_mean(name, model.tasks)}")
+    for name in names:
+        if name not in model.tasks:
+            raise InputError(f"--task: the model has no task {name!r}.{did_you_mean(name, model.tasks)}")
     settings = EvaluationSettings(device=device, cache_dir=cache_dir or own_cache(model))
     records, logits, declared = _score(model, photos, datasets or bundle / "datasets.yaml", settings)
 
@@ -83,13 +85,7 @@ def _score(
         dataset = photos.resolve().name
         records = [Record(dataset=dataset, name=name, path=photos / name, labels={}) for name in names]
         return records, scored.logits, {dataset: set(model.tasks)}
-    collection = read_datasets(
-        datasets,
-        tasks=Tasks({**DEFAULT_TASKS, **model.tasks}.values()),
-        split_shares=model.info.origin.settings.get("split_shares"),
-        cache_dir=settings.cache_dir,
-    )
-    model.tasks.require_same_grades(collection.tasks)
+    collection = read_datasets_for(model, datasets, cache_dir=settings.cache_dir)
     # Even without a suggestion, a list of the labels that the model doubts would move them towards its answers.
     splits = dict.fromkeys(record.split for record in collection.records if record.split != "test")
     tests = len(collection.split("test"))

@@ -14,6 +14,7 @@ from typing import Any, get_args, get_origin
 
 from fire.parser import DefaultParseValue
 from monai.bundle import ConfigParser
+from monai.utils import ensure_tuple
 
 from monai_psscreen.errors import InputError
 from monai_psscreen.settings import EvaluationSettings, GCNetSettings, InferenceSettings, TrainingSettings
@@ -118,7 +119,7 @@ def typed_flags() -> dict[str, str | None]:
 
 def given_configs(flags: dict[str, str | None]) -> list[Path]:
     files = DefaultParseValue(flags.get("config_file") or "[]")
-    return [Path(name) for name in ([files] if isinstance(files, str) else files) if Path(name).is_file()]
+    return [Path(name) for name in ensure_tuple(files) if Path(name).is_file()]
 
 
 def take_as_typed(parser: ConfigParser, flags: dict[str, str | None]) -> None:

@@ -10,6 +10,7 @@ import yaml
 from monai.bundle import ConfigParser, ReferenceResolver
 from monai.bundle.utils import merge_kv
 
+from monai_psscreen import settings
 from monai_psscreen.errors import InputError
 from monai_psscreen.utils.files import bundle_template
 
@@ -116,3 +117,9 @@ def as_built(parser: ConfigParser, name: str, *, shared: Iterable[str]) -> Any:
         except (TypeError, ValueError):
             continue
     return type(value).__name__
+
+
+def settings_class(config: Mapping[str, Any] | ConfigParser) -> type[settings.Validated]:
+    """The class that a config's ``settings`` are; the bare base class if they are none of this package's."""
+    target = config["settings"].get("_target_") if isinstance(config.get("settings"), dict) else None
+    return getattr(settings, str(target).rpartition(".")[2], settings.Validated)

@@ -10,8 +10,15 @@ from typing import Any, cast
 from monai.bundle import ConfigParser, ConfigWorkflow
 from monai.bundle.utils import DEFAULT_MLFLOW_SETTINGS
 
-from monai_psscreen import settings
-from monai_psscreen.bundle_support.config import comparable, installed_configs, parts, reachable, references, texts
+from monai_psscreen.bundle_support.config import (
+    comparable,
+    installed_configs,
+    parts,
+    reachable,
+    references,
+    settings_class,
+    texts,
+)
 from monai_psscreen.errors import InputError, did_you_mean
 
 logger = logging.getLogger(__name__)
@@ -28,12 +35,9 @@ _HINTS = {
 
 def pass_on_settings(parser: ConfigParser) -> None:
     """Every setting that is given takes effect, also where the user's copy of the config does not list it."""
-    wired = parser.get("settings")
-    kind = getattr(settings, str(parser.get("settings#_target_")).rpartition(".")[2], None)
-    if kind is None:
-        return
-    unlisted = {f"settings#{name}": f"@{name}" for name in kind.model_fields if name in parser and name not in wired}
-    parser.update(unlisted)
+    for name in settings_class(parser).model_fields:
+        if name in parser and name not in parser["settings"]:
+            parser[f"settings#{name}"] = f"@{name}"
 
 
 def check_overrides(workflow: ConfigWorkflow, *, files: Iterable[Path] = ()) -> None:

@@ -1,6 +1,5 @@
 """Photos to screen. One that cannot be read becomes an item with a reason, and stops nothing."""
 
-import base64
 import copy
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -8,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 
@@ -17,9 +15,9 @@ from monai_psscreen.store import StoredModel
 from monai_psscreen.transforms.preparation import BoxChoice, prepare_photo
 from monai_psscreen.transforms.quality import doubt
 from monai_psscreen.transforms.readers.reading import PhotoError, PhotoSource, noted_doubts, read_photo
+from monai_psscreen.utils.previews import THUMBNAIL_SIDE, jpeg_uri, shrunk
 
 OK, UNREADABLE, NOT_SCREENED = "ok", "unreadable", "not screened"
-_THUMBNAIL_SIDE = 96
 
 
 @dataclass(kw_only=True, slots=True)
@@ -66,12 +64,6 @@ def file_stamp(path: Path) -> str:
 def fingerprint(pixels: np.ndarray) -> str:
     # The letter keeps a spreadsheet from reading it as a number.
     return f"p{hashlib.sha256(pixels.tobytes()).hexdigest()[:15]}"
-
-
-def jpeg_uri(pixels: np.ndarray, *, quality: int = 75) -> str:
-    options = [cv2.IMWRITE_JPEG_QUALITY, quality, cv2.IMWRITE_JPEG_OPTIMIZE, 1]
-    encoded = cv2.imencode(".jpg", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), options)[1]
-    return f"data:image/jpeg;base64,{base64.b64encode(encoded.tobytes()).decode()}"
 
 
 def examine(
@@ -134,6 +126,5 @@ class FolderDataset(ThreadedDataset):
         result, pixels = examine(name, self._folder / name, self._model, self._boxes)
         result.stamp = stamp
         if self._thumbnails and pixels is not None:
-            zoom = _THUMBNAIL_SIDE / max(pixels.shape)
-            result.thumbnail = jpeg_uri(cv2.resize(pixels, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA))
+            result.thumbnail = jpeg_uri(shrunk(pixels, THUMBNAIL_SIDE))
         return result, pixels

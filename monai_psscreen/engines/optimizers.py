@@ -9,7 +9,7 @@ from torch.optim.lr_scheduler import LambdaLR
 
 from monai_psscreen.errors import InputError
 from monai_psscreen.methods import Method
-from monai_psscreen.networks import Backbone
+from monai_psscreen.networks.backbones.backbone import backbones_of
 from monai_psscreen.networks.inferer import to_device
 
 
@@ -46,8 +46,7 @@ def _layerwise(groups: list[dict[str, Any]], method: Method, rate: float, decay:
     """Take the backbones' weights out of their groups, and give each part a group of its own."""
     layers: list[dict[str, Any]] = [
         {"params": [weight for weight in part.parameters() if weight.requires_grad], "lr": rate * decay**depth}
-        for backbone in method.modules()
-        if isinstance(backbone, Backbone)
+        for backbone in backbones_of(method)
         for depth, part in enumerate(reversed(backbone.parts))
     ]
     taken = {weight for layer in layers for weight in layer["params"]}

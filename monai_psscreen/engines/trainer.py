@@ -18,7 +18,7 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from monai_psscreen.errors import InputError
 from monai_psscreen.methods import Method
-from monai_psscreen.networks import Backbone
+from monai_psscreen.networks.backbones.backbone import backbones_of
 from monai_psscreen.networks.base import ScreeningNetwork
 from monai_psscreen.networks.inferer import PhotoInferer, to_device
 from monai_psscreen.transforms.slots import PerPhotod, refuse_per_photo_transforms, refuse_photo_transforms
@@ -201,7 +201,7 @@ class DualStreamTrainer(SupervisedTrainer):
 def _should_compile(wanted: bool | str, method: Method, device: torch.device, options: dict[str, Any]) -> bool:
     if not (wanted is True or (wanted == "auto" and device.type == "cuda" and method.static_graph)):
         return False
-    if dist.is_initialized() and any(part.checkpointing for part in method.modules() if isinstance(part, Backbone)):
+    if dist.is_initialized() and any(backbone.checkpointing for backbone in backbones_of(method)):
         # The graph is cut at each bucket of gradients, and one piece then changes what another saved for recomputing.
         logger.warning("Not compiling, which fails with activation_checkpointing on several ranks.")
         return False

@@ -112,7 +112,7 @@ class RobustPSScreen(PSScreen):
             # site if it learns from every referable eye what an abnormal one looks like.
             for name, task in self._tasks.items():
                 if task.rules_out_other_disease:
-                    below = by_task[name][:, : default_grade(task)]
+                    below = by_task[name][:, : default_grade(name, task.num_classes)]
                     referable = (below == (NEGATIVE if task.graded else POSITIVE)).all(1, keepdim=True)
                     by_task[OTHER_DISEASE] = torch.where(referable, POSITIVE, by_task[OTHER_DISEASE])
         diseased = torch.zeros_like(labels[:, :1], dtype=torch.bool)

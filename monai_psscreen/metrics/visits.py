@@ -119,7 +119,8 @@ def _with_loose_files(visits: Mapping[VisitId, Sequence[Photo]]) -> dict[VisitId
     for key in visits:
         if key.visit not in ("", key.date):
             continue
-        homes = [other for other in (on_day[key.date] if key.date else visits) if other != key and other in shared]
+        candidates = on_day[key.date] if key.date else list(visits)
+        homes = [other for other in candidates if other != key and other in shared]
         lost = [photo for photo in shared[key] if photo.outcome is Outcome.LOST]
         for home in homes:
             shared[home] = list(dict.fromkeys(shared[home] + lost))

@@ -1,6 +1,5 @@
 """The outlines of what a model measured: the cup and the disc, and the lesions."""
 
-import base64
 from typing import Any, NamedTuple
 
 import cv2
@@ -13,6 +12,7 @@ from monai_psscreen.reports.heatmaps import OUTLINE_COLOURS
 from monai_psscreen.transforms.augmentation import to_unit_range
 from monai_psscreen.transforms.dictionary import to_tensor
 from monai_psscreen.transforms.preparation import Geometry
+from monai_psscreen.utils.previews import data_uri
 
 COLOURS = {"disc": "blue", "cup": "green", "red lesions": "cyan", "bright lesions": "blue"}
 _SIDE = 256  # The masks are enlarged to this, so that their edges are smooth.
@@ -85,4 +85,4 @@ def svg_uri(edges: dict[str, list[np.ndarray]], size: tuple[int, int]) -> str:
                 'fill="none" stroke-width="1.5" vector-effect="non-scaling-stroke"/>'
             )
     svg = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {size[1]} {size[0]}">{"".join(shapes)}</svg>'
-    return f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
+    return data_uri(svg.encode(), "svg+xml")

@@ -57,7 +57,9 @@ def describe_thresholds(tasks: Tasks, decisions: Decisions) -> list[dict[str, st
             decision = f"grade {decisions.threshold_grades.get(name, 1)} or more above {threshold:.3g}"
         else:
             decision = f"positive above {threshold:.3g}"
-        refers = "no" if name not in rule else f"from grade {rule[name]}" if task.graded else "yes"
+        refers = "no"
+        if name in rule:
+            refers = f"from grade {rule[name]}" if task.graded else "yes"
         calibrated = "yes" if name in decisions.calibration else "no"
         rows.append({"task": name, "decision": decision, "calibrated": calibrated, "refers": refers})
     return rows

@@ -1,6 +1,5 @@
 """The pictures of the screening report: photos large enough to examine, and layers to lay over them."""
 
-import base64
 import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -11,7 +10,6 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from monai_psscreen.data.folder_dataset import jpeg_uri
 from monai_psscreen.networks.inferer import PhotoInferer
 from monai_psscreen.reports.cut_offs import Disease
 from monai_psscreen.reports.heatmaps import (
@@ -29,6 +27,7 @@ from monai_psscreen.structures import CUP_TO_DISC, LESION_SCORES
 from monai_psscreen.transforms.masks import read_mask
 from monai_psscreen.transforms.preparation import Box, Geometry, field_of_view, prepare_photo
 from monai_psscreen.transforms.readers.reading import PhotoError, read_reduced
+from monai_psscreen.utils.previews import data_uri, fitted, jpeg_uri, shrunk
 from monai_psscreen.utils.threads import map_in_threads
 from monai_psscreen.workflows.kept import KeptPhoto
 from monai_psscreen.workflows.screening import ScreeningJob
@@ -90,9 +89,7 @@ class Pictures:
         name = self._predictions.results[row].name
         pixels, original_size, factor = read_reduced(self._job.settings.dataset_dir / name, min_side=0.7 * side)
         box = field_of_view(pixels) if self._job.model.crop else Box(0, 0, pixels.shape[1], pixels.shape[0])
-        pixels, in_original = box.cut(pixels), Box(*(length * factor for length in box))
-        if max(pixels.shape) > side:
-            pixels = cv2.resize(pixels, _fitted(box, side)[::-1], interpolation=cv2.INTER_AREA)
+        pixels, in_original = shrunk(box.cut(pixels), side), Box(*(length * factor for length in box))
         if self._job.model.structures:
             layers = [self._outlines(name, original_size, in_original, max(*pixels.shape, _MEDIUM_SIDE))]
         else:
@@ -122,7 +119,7 @@ class Pictures:
         with PhotoInferer(precision=settings.precision).fast_blocks(settings.device):
             maps = task_maps(settings.heatmap, attention, pixels, outputs, network=lambda: self._network, frozen=frozen)
         for disease, values in zip(diseases, maps, strict=True):
-            heat = on_original(values, in_box, _fitted(box, _HEATMAP_SIDE))
+            heat = on_original(values, in_box, fitted(box.height, box.width, _HEATMAP_SIDE))
             yield {"caption": f"Heatmap: {disease.title}", "src": _layer_uri(tint(heat)), "disease": disease.name}
 
     def _cup_and_disc(self, pixels: np.ndarray, geometry: Geometry) -> Layer:
@@ -146,7 +143,9 @@ class Pictures:
         structures = self._job.model.structures
         values = {value: structure for structure, value in structures.items()}
         classes = read_mask(self._job.journal.staging / self._job.masks[name], values, list(structures), size=size)
-        small = cv2.resize(box.cut(classes), _fitted(box, side)[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+        small = cv2.resize(
+            box.cut(classes), fitted(box.height, box.width, side)[::-1], interpolation=cv2.INTER_NEAREST_EXACT
+        )
         colours = zip(outlined(structures), cycle(OUTLINE_COLOURS))
         return {"caption": _legend(colours), "src": _layer_uri(outline(small, structures))}
 
@@ -155,13 +154,7 @@ def _legend(colours: Iterable[tuple[str, str]]) -> str:
     return "Outlines: " + ", ".join(f"{part} in {colour}" for part, colour in colours)
 
 
-def _fitted(box: Box, side: int) -> tuple[int, int]:
-    """The height and width of the box's shape, with ``side`` as the longer."""
-    zoom = side / max(box.height, box.width)
-    return max(round(box.height * zoom), 1), max(round(box.width * zoom), 1)
-
-
 def _layer_uri(layer: np.ndarray) -> str:
     buffer = io.BytesIO()
     Image.fromarray(layer).save(buffer, "WEBP", quality=80, method=2)
-    return f"data:image/webp;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    return data_uri(buffer.getvalue(), "webp")

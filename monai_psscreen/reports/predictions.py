@@ -85,7 +85,7 @@ class Predictions:
         self.decisions = decisions
         self._model_id, self._network_arguments = model.info.id, model.info.network.arguments
         self._measured = [CUP_TO_DISC] if has_cup_and_disc(model.structures) else []
-        self._masks, self._roster, self._one_eye = masks, roster or Roster(), one_eye
+        self._masks, self.roster, self._one_eye = masks, roster or Roster(), one_eye
         blank = np.zeros(tasks.num_outputs, np.float32)
         logits = np.array([blank if result.logits is None else result.logits for result in results])
         logits = logits.reshape(-1, tasks.num_outputs)
@@ -98,7 +98,7 @@ class Predictions:
         for index, result in enumerate(results):
             if result.status == OK:
                 self._review(index)
-            if result.name in self._roster.other_exams:
+            if result.name in self.roster.other_exams:
                 self._set_aside(index)
 
         self._scored = np.array([result.status == OK for result in self.results], bool)
@@ -109,6 +109,12 @@ class Predictions:
         )
         if model.info.reference and pooled_features is not None:
             for result in compress(described, model.info.reference.outliers(pooled_features)):
+                result.warn(OUTLYING)
+
+    def mark_outlying(self, names: set[str]) -> None:
+        """For the service, which compares a photo with more than these files. Call it before asking for decisions."""
+        for result in self.results:
+            if result.name in names:
                 result.warn(OUTLYING)
 
     def _review(self, index: int) -> None:
@@ -128,13 +134,13 @@ class Predictions:
             if measured.endswith("_confidence") and outputs and (value or 0) < UNSURE_BELOW:
                 result.warn(NO_CLOSE_UP)
                 self._leave_unjudged(index, [name for name in self.tasks if self.tasks.outputs(name).start in outputs])
-        if self._roster.filing(result.name).is_disputed:
+        if self.roster.filing(result.name).is_disputed:
             result.warn(DISPUTED)
 
     def _set_aside(self, index: int) -> None:
         """A header may be wrong. So the file was scored all the same, and a finding in it is made known."""
         name = self.results[index].name
-        message = self._roster.other_exams[name]
+        message = self.roster.other_exams[name]
         if self.refers(index):
             message += f", which may show {self._findings(index)}"
             self._may_show_disease.append(name)
@@ -167,7 +173,7 @@ class Predictions:
     def decision(self, index: int) -> str:
         """For a photo taken alone. Empty for a file that is no photo."""
         result = self.results[index]
-        is_note = result.status != OK and not may_be_eye(result.name) and not self._roster.filing(result.name).patient
+        is_note = result.status != OK and not may_be_eye(result.name) and not self.roster.filing(result.name).patient
         if result.status == NOT_SCREENED or is_note:
             return ""
         if self.refers(index):
@@ -182,7 +188,7 @@ class Predictions:
         return URGENT if any(self.classes[name][index] >= _URGENT_GRADES[name] for name in graded) else ROUTINE
 
     def eye(self, name: str) -> str:
-        return self._roster.filing(name).eye
+        return self.roster.filing(name).eye
 
     def finding(self, task: Task, index: int) -> str:
         """A task's result in words, for a photo that it refers."""
@@ -200,7 +206,7 @@ class Predictions:
     @cached_property
     def visits(self) -> list[Visit] | None:
         """None without patient ids."""
-        roster = self._roster
+        roster = self.roster
         if not roster.visits:
             return None
         scored = defaultdict(list)  # Files from several folders may share a name.
@@ -231,7 +237,7 @@ class Predictions:
             outcome=outcome,
             reason=f"{self._label(result.name)}: {said}",
             eye=self.eye(result.name),
-            time=self._roster.filing(result.name).time,
+            time=self.roster.filing(result.name).time,
             content=result.fingerprint,
             urgent=self.urgency(index) == URGENT,
         )
@@ -239,7 +245,7 @@ class Predictions:
     def _missing(self, name: str) -> Photo:
         reason = f"{self._label(name)}: {MISSING}"
         return Photo(
-            name=name, outcome=Outcome.LOST, reason=reason, eye=self.eye(name), time=self._roster.filing(name).time
+            name=name, outcome=Outcome.LOST, reason=reason, eye=self.eye(name), time=self.roster.filing(name).time
         )
 
     def _label(self, name: str) -> str:
@@ -250,7 +256,7 @@ class Predictions:
     @property
     def without_patient(self) -> list[str]:
         """The files that may be photos and have no patient, where others have one."""
-        return self._roster.without_patient
+        return self.roster.without_patient
 
     @property
     def file_warnings(self) -> list[str]:
@@ -310,12 +316,12 @@ class Predictions:
         if self._masks:
             columns["mask"] = _where(self._scored, [self._masks[result.name] for result in results])
 
-        filings = [self._roster.filing(result.name) for result in results]
+        filings = [self.roster.filing(result.name) for result in results]
         for name in ("eye", *_FILING_COLUMNS):
             cells = [getattr(filing, name) or None for filing in filings]
             if any(cells):
                 columns[name] = cells
-        if self._roster.visits:
+        if self.roster.visits:
             columns["fingerprint"] = [result.fingerprint or None for result in results]
         columns["decision"] = [self.decision(index) or None for index in range(len(results))]
         columns["model"] = [self._model_id] * len(results)

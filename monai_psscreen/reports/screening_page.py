@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from monai_psscreen.data.folder_dataset import NOT_SCREENED, OK
+from monai_psscreen.errors import printable
 from monai_psscreen.metrics.visits import NO_REFERRAL, REFER, RETAKE, URGENT, Visit
 from monai_psscreen.networks.meters.finder import UNSURE_BELOW
 from monai_psscreen.reports.cut_offs import Disease, chances, cut_offs
@@ -132,7 +133,8 @@ class _Worklist:
         predictions = self._predictions
         for visit in predictions.visits or ():
             yield Case(visit.patient, visit.decision, visit.urgency, visit.decision, visit.files, visit)
-        for name in self._rows if predictions.visits is None else predictions.without_patient:
+        alone = list(self._rows) if predictions.visits is None else predictions.without_patient
+        for name in alone:
             decision = predictions.decision(self._rows[name])
             if decision:
                 group = decision if predictions.visits is None else _NO_PATIENT
@@ -216,9 +218,8 @@ def _is_unassigned(name: str, case: Case) -> bool:
 
 
 def _printable(data: Any) -> Any:
-    """A file's name may hold bytes that are no text. They are spelt as in the CSV files."""
     if isinstance(data, dict):
         return {key: _printable(value) for key, value in data.items()}
     if isinstance(data, list):
         return [_printable(value) for value in data]
-    return data.encode(errors="backslashreplace").decode() if isinstance(data, str) else data
+    return printable(data) if isinstance(data, str) else data

@@ -55,12 +55,8 @@ def draw(record: Record, *, share: float, month: str | None) -> int:
 
 def _name_copies(record: Record, result: int) -> None:
     case = f"c{secrets.token_hex(6)}"
-    for number, photo in enumerate(_read(record, result).own_photos(), 1):
+    for number, photo in enumerate(record.result(result).own_photos(), 1):
         record.insert("copies", name=f"{case}_{number}.jpg", result=result, photo=photo.id, eye=photo.filing.eye)
-
-
-def _read(record: Record, result: int) -> Result:
-    return Result.model_validate_json(record.value("SELECT content FROM results WHERE id = ?", result))
 
 
 def write_audit(record: Record, audit: int, folder: Path, *, show_answers: bool) -> int:
@@ -74,7 +70,7 @@ def write_audit(record: Record, audit: int, folder: Path, *, show_answers: bool)
     questions = [ANSWER, *(task.name for task in tasks)]
     rows, studio_tasks = [], []
     for copy in copies:
-        result, name = _read(record, copy["result"]), copy["name"]
+        result, name = record.result(copy["result"]), copy["name"]
         photo = next(photo for photo in result.photos if photo.id == copy["photo"])
         with atomic(folder / PHOTOS / name) as partial:  # The pixels alone, without the header's names.
             Image.fromarray(read_photo(record.folder / PHOTOS / photo.file)).save(

@@ -1,6 +1,5 @@
 """A day's list of patients: the screening report, from the record and without reading a photo again."""
 
-import base64
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import date
@@ -19,10 +18,10 @@ from monai_psscreen.reports.screening_page import write_screening_page
 from monai_psscreen.service.graded import Graded, audited_visits
 from monai_psscreen.service.options import Options
 from monai_psscreen.service.record import DAYS, PATIENTS, REPORT, Record
-from monai_psscreen.service.result import Result
 from monai_psscreen.service.scorer import Scorer, preview_path
 from monai_psscreen.settings import InferenceSettings
 from monai_psscreen.utils.files import copy_file
+from monai_psscreen.utils.previews import data_uri
 from monai_psscreen.utils.spreadsheet import write_columns
 from monai_psscreen.workflows.journal import Journal
 from monai_psscreen.workflows.screening import ScreeningJob
@@ -75,15 +74,14 @@ class DayList:
                 else:
                     self._without_patient.append(stray["name"])
             return
-        content = self._record.value("SELECT content FROM results WHERE id = ?", row["result"])
-        result = Result.model_validate_json(content)
+        result = self._record.result(row["result"])
         self._visits.append(_with_verdict(result.visit, self._graded.get(row["result"])))
         self._without_patient += result.visit.unassigned
         for photo in result.photos:
             self._photos[photo.name], self._filings[photo.name] = (photo.id, photo.file), photo.filing
             if photo.other_exam:
                 self._other_exams[photo.name] = photo.other_exam
-            if photo.outlying:
+            if photo.message == OUTLYING:
                 self._outlying.add(photo.name)
 
     def _predictions(self) -> Predictions:
@@ -98,9 +96,7 @@ class DayList:
         strays = list(dict.fromkeys(self._without_patient))
         roster = Roster(filings=self._filings, other_exams=self._other_exams, without_patient=strays)
         predictions = Predictions(results, model, model.decisions, roster=roster)
-        for result in results:
-            if result.name in self._outlying:
-                result.warn(OUTLYING)
+        predictions.mark_outlying(self._outlying)
         predictions.visits = sorted(self._visits, key=lambda visit: visit.urgency != URGENT)
         scored = np.array([result.status == OK for result in predictions.results], bool)
         classes = {name: each[scored] for name, each in predictions.classes.items()}
@@ -122,7 +118,7 @@ class DayList:
                 pictures["thumbnail"] = self._record.value("SELECT thumbnail FROM scores WHERE photo = ?", photo)
             preview = preview_path(self._record.folder, file)
             if rank < MAX_LARGE and preview.is_file():
-                pictures["large"] = f"data:image/jpeg;base64,{base64.b64encode(preview.read_bytes()).decode()}"
+                pictures["large"] = data_uri(preview.read_bytes(), "jpeg")
             yield pictures
 
 

@@ -19,7 +19,7 @@ from monai_psscreen.data.labels.roster import Roster, make_roster
 from monai_psscreen.metrics.visits import RETAKE, Visit, VisitId
 from monai_psscreen.reports.cut_offs import chances, cut_offs
 from monai_psscreen.reports.explanations import explain, shown_diseases
-from monai_psscreen.reports.predictions import OUTLYING, Predictions
+from monai_psscreen.reports.predictions import Predictions
 from monai_psscreen.service.codes import derived_uid
 from monai_psscreen.service.record import PHOTOS, Record
 from monai_psscreen.service.result import Disease, Finding, Result, ResultPhoto
@@ -59,14 +59,14 @@ class Decider:
         photos, roster = self._roster(visits)
         while self._scorer.ensure(sorted(photos.values(), key=lambda photo: photo["id"])):
             photos, roster = self._roster(visits)  # Scoring can show that a damaged file has come again whole.
-        predictions, outlying = self._predict(photos, roster, due["camera"])
+        predictions = self._predict(photos, roster, due["camera"])
         decided = {visit.visit: visit for visit in predictions.visits or []}
         with self._record.transaction():
             for row in visits:
                 # A file of this visit can change another of the same day, as the other eye does under one_eye.
                 is_settled_sibling = row["date"] == due["date"] and row["quiet_since"] is None
                 if row["visit"] in decided and (row["id"] == due["id"] or is_settled_sibling):
-                    self._enter(row, decided[row["visit"]], photos, roster, predictions, outlying)
+                    self._enter(row, decided[row["visit"]], photos, predictions)
             self._settle(due)
 
     def _settle(self, due: Row) -> None:
@@ -120,20 +120,20 @@ class Decider:
                     members[key].append(name)
                 else:
                     unassigned[key].append(name)
-        without_patient = [name for name in photos if name not in patients] + ["another file"] * has_strays
+        without_patient = [name for name in photos if name not in patients]
+        if has_strays:
+            without_patient.append("another file")
         roster = make_roster(list(photos), headers, patients)
         return photos, replace(roster, visits=members, unassigned=unassigned, without_patient=without_patient)
 
-    def _predict(self, photos: dict[str, Row], roster: Roster, camera: str) -> tuple[Predictions, set[str]]:
+    def _predict(self, photos: dict[str, Row], roster: Roster, camera: str) -> Predictions:
         scores = {name: self._scorer.stored(photo["id"], name) for name, photo in photos.items()}
         results = [result for result, _ in scores.values()]
         self._match_copies(results, photos, roster)
         predictions = Predictions(results, self._model, self._model.decisions, roster=roster, one_eye=self._one_eye)
         features = {name: own for name, (_, own) in scores.items() if own is not None}
-        outlying = self._outlying(features, [photo["id"] for photo in photos.values()], camera)
-        for name in outlying:
-            scores[name][0].warn(OUTLYING)
-        return predictions, outlying
+        predictions.mark_outlying(self._outlying(features, [photo["id"] for photo in photos.values()], camera))
+        return predictions
 
     def _match_copies(self, results: Sequence[PhotoResult], photos: dict[str, Row], roster: Roster) -> None:
         """A copy in another format or transfer syntax has other pixels, and yet is no second photo."""
@@ -160,20 +160,11 @@ class Decider:
         together = np.array([*features.values(), *(np.frombuffer(row[0], "<f8") for row in company)])
         return set(compress(features, reference.outliers(together)))
 
-    def _enter(
-        self,
-        row: Row,
-        visit: Visit,
-        photos: dict[str, Row],
-        roster: Roster,
-        predictions: Predictions,
-        outlying: set[str],
-    ) -> None:
+    def _enter(self, row: Row, visit: Visit, photos: dict[str, Row], predictions: Predictions) -> None:
         record, model = self._record, self._model.info.id
         indices = [index for index, result in enumerate(predictions.results) if result.name in visit.files]
-        inputs = _inputs(model, visit, predictions, indices, photos, roster)
-        content = record.value("SELECT content FROM results WHERE id = ?", row["result"])
-        earlier = Result.model_validate_json(content) if content else None
+        inputs = _inputs(model, visit, predictions, indices, photos)
+        earlier = record.result(row["result"]) if row["result"] else None
         if earlier and earlier.inputs == inputs:
             return
         result = Result(
@@ -186,7 +177,7 @@ class Decider:
             visit=visit,
             diseases=self._diseases,
             notes=self._notes,
-            photos=[self._photo(predictions, index, photos, roster, outlying) for index in indices],
+            photos=[self._photo(predictions, index, photos) for index in indices],
         )
         decided = {"decision": visit.decision, "model": model}
         number = record.insert(
@@ -198,9 +189,7 @@ class Decider:
         )
         logger.info("Decided visit %d, from %d file(s): result %d.", row["id"], len(indices), number)
 
-    def _photo(
-        self, predictions: Predictions, index: int, photos: dict[str, Row], roster: Roster, outlying: set[str]
-    ) -> ResultPhoto:
+    def _photo(self, predictions: Predictions, index: int, photos: dict[str, Row]) -> ResultPhoto:
         result, decisions = predictions.results[index], predictions.decisions
         marked, findings = predictions.past_cut_off(index), {}
         for name in (disease.task for disease in self._diseases):
@@ -216,25 +205,22 @@ class Decider:
             id=photos[result.name]["id"],
             name=result.name,
             file=photos[result.name]["file"],
-            filing=roster.filing(result.name),
-            other_exam=roster.other_exams.get(result.name, ""),
+            filing=predictions.roster.filing(result.name),
+            other_exam=predictions.roster.other_exams.get(result.name, ""),
             is_scored=result.status == OK,
             message=result.message,
-            outlying=result.name in outlying,
             refers=predictions.refers(index),
             findings=findings,
             measurements=result.measurements,
         )
 
 
-def _inputs(
-    model: str, visit: Visit, predictions: Predictions, indices: list[int], photos: dict[str, Row], roster: Roster
-) -> str:
+def _inputs(model: str, visit: Visit, predictions: Predictions, indices: list[int], photos: dict[str, Row]) -> str:
     """Copies of a picture, and the scans and letters that a PACS forwards for weeks, make no difference to it."""
     pictures = set()
     for index in indices:
         result = predictions.results[index]
-        if result.status != NOT_SCREENED or result.message != roster.other_exams[result.name]:
+        if result.status != NOT_SCREENED or result.message != predictions.roster.other_exams[result.name]:
             picture = result.fingerprint or photos[result.name]["file"]
             pictures.add((picture, predictions.eye(result.name), *predictions.past_cut_off(index)))
     facts = model, visit.patient, visit.issuer, visit.visit, visit.decision, visit.urgency, sorted(pictures)

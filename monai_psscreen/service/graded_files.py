@@ -29,7 +29,8 @@ def write_graded_visits(record: Record, visits: Sequence[Graded]) -> None:
     rows = (
         [
             *(visit.patient, visit.issuer, visit.visit, visit.date, visit.decision, visit.verdict),
-            *("yes" * visit.overrules, ", ".join(visit.graders), visit.graded_on, "yes" * (not visit.is_current)),
+            *("yes" if visit.overrules else "", ", ".join(visit.graders), visit.graded_on),
+            "" if visit.is_current else "yes",
         ]
         for visit in graded
     )

@@ -9,6 +9,7 @@ from pathlib import Path
 from monai_psscreen.data.folder_dataset import file_stamp
 from monai_psscreen.data.labels.folders import walk
 from monai_psscreen.data.labels.roster import may_be_eye
+from monai_psscreen.errors import printable
 from monai_psscreen.service.intake import Arrival, Intake
 from monai_psscreen.service.record import Record
 from monai_psscreen.transforms.readers.reading import PhotoError, read_reduced
@@ -62,14 +63,14 @@ class Inbox:
     def _is_new(self, name: str) -> bool:
         if not may_be_eye(name) or name.lower().endswith(_UNFINISHED):
             return False
-        taken = self._record.value("SELECT stamp FROM inbox WHERE source = ?", _as_text(name))
+        taken = self._record.value("SELECT stamp FROM inbox WHERE source = ?", printable(name))
         return file_stamp(self._folder / name) != taken
 
     def _look_at(self, name: str) -> _Waiting:
         stamp, earlier = file_stamp(self._folder / name), self._waiting.get(name)
         if earlier and earlier.stamp == stamp:
             return earlier
-        return _Waiting(stamp, time.monotonic(), self._intake.describe(self._folder / name, _as_text(name)))
+        return _Waiting(stamp, time.monotonic(), self._intake.describe(self._folder / name, printable(name)))
 
     def _is_ready(self, name: str, file: _Waiting) -> bool:
         unchanged = time.monotonic() - file.since
@@ -80,7 +81,7 @@ class Inbox:
         return file.is_whole or unchanged >= self._patience
 
     def _take(self, name: str, stamp: str) -> None:
-        path, source = self._folder / name, _as_text(name)
+        path, source = self._folder / name, printable(name)
         try:
             day, content = date.fromtimestamp(path.stat().st_mtime), open_file(path)
         except (OSError, ValueError):  # It may be an eye, so it counts as a damaged file.
@@ -96,8 +97,3 @@ def _decodes(path: Path) -> bool:
     except PhotoError:
         return False
     return True
-
-
-def _as_text(name: str) -> str:
-    """A file's name may hold bytes that are no text."""
-    return name.encode(errors="backslashreplace").decode()

@@ -78,8 +78,10 @@ def _entries(task: dict[str, Any]) -> Iterator[Entry]:
     for annotation in sorted(task["annotations"], key=lambda each: each.get("updated_at") or ""):
         if not annotation.get("was_cancelled"):
             user = annotation.get("completed_by")  # The open-source edition gives only a number.
-            grader = str(user["email"]) if isinstance(user, dict) else f"Label Studio user {user}" if user else ""
-            latest[grader] = annotation
+            if isinstance(user, dict):
+                latest[str(user["email"])] = annotation
+            else:
+                latest[f"Label Studio user {user}" if user else ""] = annotation
     for grader, annotation in latest.items():
         chosen = [each for each in annotation["result"] if "choices" in each["value"]]
         answers = {each["from_name"]: ", ".join(each["value"]["choices"]) for each in chosen}

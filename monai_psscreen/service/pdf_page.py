@@ -87,7 +87,7 @@ def _row(disease: Disease, finding: Finding | None) -> list[str]:
         title += f": grade {finding.grade} {disease.grades[finding.grade]}"
     # A chance and its cut-off get as many decimals as it takes to tell which is higher.
     digits = next((each for each in range(4) if round(finding.chance, each + 2) != round(finding.cut_off, each + 2)), 4)
-    return [f"{'▲ ' * finding.marked}{title}", f"{finding.chance:.{digits}%}", f"{finding.cut_off:.{digits}%}"]
+    return [f"▲ {title}" if finding.marked else title, f"{finding.chance:.{digits}%}", f"{finding.cut_off:.{digits}%}"]
 
 
 def _text(text: str, *, size: int = 9, bold: bool = False, colour: str = "black") -> Paragraph:

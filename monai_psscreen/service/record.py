@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.model_info import ModelInfo
+from monai_psscreen.service.result import Result
 from monai_psscreen.tasks import Tasks
 from monai_psscreen.utils.files import writing
 
@@ -139,6 +140,9 @@ class Record:
 
     def photos(self, visit: int) -> list[sqlite3.Row]:
         return self.run("SELECT * FROM photos WHERE visit = ? AND status IS NOT 'resent' ORDER BY id", visit)
+
+    def result(self, number: int) -> Result:
+        return Result.model_validate_json(self.value("SELECT content FROM results WHERE id = ?", number))
 
     def add_model(self, info: ModelInfo) -> None:
         self.run("INSERT OR IGNORE INTO models VALUES (?, ?)", info.id, info.model_dump_json())

@@ -36,7 +36,6 @@ class ResultPhoto(BaseModel):
     Args:
         findings: by task, for those that were judged.
         refers: whether it has a marked finding, and is good enough to refer.
-        outlying: whether it was unlike both the training photos and its camera's latest.
     """
 
     id: int
@@ -46,7 +45,6 @@ class ResultPhoto(BaseModel):
     other_exam: str
     is_scored: bool
     message: str
-    outlying: bool
     refers: bool
     findings: dict[str, Finding]
     measurements: dict[str, float | None]

@@ -6,21 +6,21 @@ from collections.abc import Sequence
 from pathlib import Path
 from sqlite3 import Row
 
-import cv2
 import numpy as np
 from PIL import Image
 
 from monai_psscreen.apps.screener import Screener
-from monai_psscreen.data.folder_dataset import OK, PhotoResult, jpeg_uri
+from monai_psscreen.data.folder_dataset import OK, PhotoResult
 from monai_psscreen.service.record import PHOTOS, PREVIEWS, Record
 from monai_psscreen.transforms.preparation import field_of_view
 from monai_psscreen.transforms.readers.reading import read_reduced
 from monai_psscreen.utils.files import atomic
+from monai_psscreen.utils.previews import THUMBNAIL_SIDE, jpeg_uri, shrunk
 
 logger = logging.getLogger(__name__)
 
 MAX_ATTEMPTS = 5
-_BATCH, _PREVIEW_SIDE, _THUMBNAIL_SIDE = 4, 1024, 96
+_BATCH, _PREVIEW_SIDE = 4, 1024
 _KEPT = ("status", "message", "fingerprint", "lacks_disc", "measurements")
 
 
@@ -85,7 +85,7 @@ class Scorer:
                 weights=self._weights,
                 features=np.array(result.pooled_features, "<f8").tobytes() if result.pooled_features else None,
                 score=json.dumps(score),
-                thumbnail="" if preview is None else jpeg_uri(_shrunk(preview, _THUMBNAIL_SIDE)),
+                thumbnail="" if preview is None else jpeg_uri(shrunk(preview, THUMBNAIL_SIDE)),
             )
             record.run("UPDATE photos SET status = ? WHERE id = ?", result.status, photo["id"])
             if result.status == OK:
@@ -103,10 +103,4 @@ class Scorer:
 
 def _preview(path: Path) -> np.ndarray:
     pixels = read_reduced(path, min_side=0.7 * _PREVIEW_SIDE)[0]
-    return _shrunk(field_of_view(pixels).cut(pixels), _PREVIEW_SIDE)
-
-
-def _shrunk(pixels: np.ndarray, side: int) -> np.ndarray:
-    zoom = min(side / max(pixels.shape), 1)
-    height, width = (max(round(length * zoom), 1) for length in pixels.shape[:2])
-    return cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA)
+    return shrunk(field_of_view(pixels).cut(pixels), _PREVIEW_SIDE)

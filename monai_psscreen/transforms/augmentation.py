@@ -13,7 +13,7 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch.nn import functional as F
 
 from monai_psscreen.settings import Validated
-from monai_psscreen.utils.devices import send
+from monai_psscreen.utils.devices import on_device_of, send
 
 
 class _Ranges(Validated):
@@ -149,10 +149,6 @@ class RandFundusAugmentd(Randomizable, MapTransform):
 def to_unit_range(images: torch.Tensor) -> torch.Tensor:
     """Photos travel as uint8, a quarter of the size, and become floats on the device."""
     return images.float().div_(255) if images.dtype == torch.uint8 else images.float()
-
-
-def on_device_of(images: torch.Tensor, values: np.ndarray) -> torch.Tensor:
-    return send(torch.from_numpy(values.astype(np.float32)), images.device)
 
 
 def median_blur(images: torch.Tensor, size: int) -> torch.Tensor:

@@ -7,7 +7,8 @@ import torch
 from monai.config import KeysCollection
 from monai.transforms import MapTransform, Randomizable
 
-from monai_psscreen.transforms.augmentation import on_device_of, to_unit_range
+from monai_psscreen.transforms.augmentation import to_unit_range
+from monai_psscreen.utils.devices import on_device_of
 
 
 class RandPepperFlipd(Randomizable, MapTransform):

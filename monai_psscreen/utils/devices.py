@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
+import numpy as np
 import torch
 
 Tensors = TypeVar("Tensors", torch.Tensor, dict[str, torch.Tensor])
@@ -23,6 +24,10 @@ def send(data: Tensors, device: torch.device) -> Tensors:
     if isinstance(data, torch.Tensor):
         return data.to(device, non_blocking=device.type == "cuda")
     return {name: send(tensor, device) for name, tensor in data.items()}
+
+
+def on_device_of(tensor: torch.Tensor, values: np.ndarray) -> torch.Tensor:
+    return send(torch.from_numpy(values.astype(np.float32)), tensor.device)
 
 
 @contextmanager

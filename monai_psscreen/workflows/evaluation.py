@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -53,16 +54,10 @@ def open_evaluation(settings: EvaluationSettings, *, seen_flag: str = "--allow_s
     """
     model = StoredModel(settings.bundle_root)
     decisions = model.decisions.with_rule(settings.referral, model.tasks)
-    collection = read_datasets(
-        settings.datasets,
-        tasks=Tasks({**DEFAULT_TASKS, **model.tasks}.values()),
-        split_shares=model.info.origin.settings.get("split_shares"),
-        cache_dir=settings.cache_dir or own_cache(model),
-    )
+    collection = read_datasets_for(model, settings.datasets, cache_dir=settings.cache_dir or own_cache(model))
     if settings.site is not None:
         collection = collection.only_site(settings.site)
     collection.log()
-    model.tasks.require_same_grades(collection.tasks)
     records = collection.split(settings.split, required=True)
     if model.structures:
         collection.require_structures(model.structures)
@@ -83,6 +78,15 @@ def open_evaluation(settings: EvaluationSettings, *, seen_flag: str = "--allow_s
         unscored=unscored,
         seen=refuse_seen(model, records, allowed=settings.allow_seen, flag=seen_flag),
     )
+
+
+def read_datasets_for(model: StoredModel, path: Path, *, cache_dir: Path | None) -> Collection:
+    """With the model's tasks, and split as its training split them."""
+    known = Tasks([*DEFAULT_TASKS.values(), *model.tasks.values()])
+    shares = model.info.origin.settings.get("split_shares")
+    collection = read_datasets(path, tasks=known, split_shares=shares, cache_dir=cache_dir)
+    model.tasks.require_same_grades(collection.tasks)
+    return collection
 
 
 def score_records(

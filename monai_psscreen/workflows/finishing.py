@@ -13,7 +13,7 @@ from monai_psscreen.metrics.policy_review import PolicyReview
 from monai_psscreen.metrics.sample import Sample, possible_classes
 from monai_psscreen.metrics.shift import Reference
 from monai_psscreen.model_info import CalibrationInfo, ModelInfo
-from monai_psscreen.networks import Backbone
+from monai_psscreen.networks.backbones.backbone import backbones_of
 from monai_psscreen.store import StoredModel
 from monai_psscreen.workflows.passes import score_dataset
 from monai_psscreen.workflows.scoring import Scored
@@ -43,7 +43,7 @@ def finish_model(
 
     def score(stored: StoredModel) -> Scored:
         network = stored.load_network()
-        for backbone in (module for module in network.modules() if isinstance(module, Backbone)):
+        for backbone in backbones_of(network):
             backbone.freeze(data.settings.frozen_stages)  # Only then does it take cached features.
         parts = [score_dataset(network, training, chosen, device=device)]
         if held_out:
@@ -67,8 +67,7 @@ def finish_model(
         data.tasks, policy.classes(data.tasks, logits[: len(chosen)]), sample.weights[: len(chosen)]
     )
     if data.parent:
-        origin = info.origin.model_copy(update={"moved": _moved(sample, data.parent, policy)})
-        info = info.model_copy(update={"origin": origin})
+        info = info.with_origin(moved=_moved(sample, data.parent, policy))
         # These photos say nothing of how often a task that they cannot teach should fire.
         rates |= {name: rate for name, rate in data.parent.info.expected_rates().items() if name in data.kept_tasks}
     datasets = [record.dataset for record in records[: len(chosen)]]

@@ -15,7 +15,7 @@ from monai.transforms import MapTransform
 
 from monai_psscreen.decisions import Decisions
 from monai_psscreen.errors import InputError
-from monai_psscreen.model_info import ModelInfo, code_within
+from monai_psscreen.model_info import ModelInfo, refuse_code
 from monai_psscreen.store import StoredModel
 from monai_psscreen.tasks import Task, Tasks
 from monai_psscreen.transforms.augmentation import to_unit_range
@@ -99,8 +99,7 @@ def serving_config(info: ModelInfo) -> dict[str, Any]:
     preparation = {"size": info.image_size, "crop": info.crop}
     decisions = info.model_dump(mode="json", include=set(Decisions.model_fields)) | {"referral": info.rule(tasks)}
     deciding = {"outputs": dict(zip(tasks, tasks.task_outputs, strict=True)), "decisions": decisions}
-    for fault in code_within(deciding, "model.json"):
-        raise InputError(fault)
+    refuse_code(deciding, "model.json")
     deciding["bundle_root"] = "$None if @bundle_root == '.' else @bundle_root"  # type: ignore[assignment]
 
     def composed(transform: type, key: str, arguments: dict[str, Any]) -> dict[str, Any]:

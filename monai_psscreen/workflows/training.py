@@ -17,17 +17,20 @@ from monai_psscreen.errors import InputError, did_you_mean
 from monai_psscreen.metrics.calibration import MIN_CASES
 from monai_psscreen.metrics.policy import Aim, Goal
 from monai_psscreen.metrics.sample import YES_NO_HINT, Cases, possible_classes
-from monai_psscreen.networks import Backbone, embed_descriptions
+from monai_psscreen.networks import embed_descriptions
+from monai_psscreen.networks.backbones.backbone import backbones_of
 from monai_psscreen.networks.backbones.pretrained import IMAGENET
 from monai_psscreen.networks.base import Embedder, ScreeningNetwork
 from monai_psscreen.networks.gcnet.segmenting import SegmentingNetwork
 from monai_psscreen.networks.lookup import network_name
 from monai_psscreen.settings import DEFAULT_FALSE_REFERRALS, GCNetSettings, RunSettings, TrainingSettings
 from monai_psscreen.store import StoredModel, require_storable
-from monai_psscreen.tasks import DEFAULT_TASKS, NORMAL, OTHER_DISEASE, Tasks
+from monai_psscreen.tasks import DEFAULT_TASKS, OTHER_DISEASE, Tasks
 from monai_psscreen.workflows.runs import run_version
 
 logger = logging.getLogger(__name__)
+
+_GOALS: dict[bool | str, Goal] = {False: "paper", True: "sensitivity", "sites": "sites", "f1": "f1"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,8 +76,7 @@ class TrainingData:
     @property
     def aim(self) -> Aim:
         """What the model's thresholds are fitted for."""
-        asked = self.settings.fit_thresholds
-        goal: Goal = "paper" if asked is False else "sensitivity" if asked is True else asked
+        goal = _GOALS[self.settings.fit_thresholds]
         # A recipe's choice is for a new model. A fine-tuned one replaces a policy in use, at the site of its photos.
         if self.parent and goal != "f1":
             goal = "sensitivity"
@@ -87,10 +89,7 @@ class TrainingData:
             logger.info("%d training photos have a mask.", sum(record.mask is not None for record in records))
         if self.left_out_tasks:
             logger.warning("task_names leaves out the labels of %s.", ", ".join(self.left_out_tasks))
-        taught = {*self.collection.trained_tasks(), *(self.parent.tasks if self.parent else ())}
-        if NORMAL in taught:
-            taught.add(OTHER_DISEASE)
-        untaught = [name for name in self.tasks if name not in taught]
+        untaught = self.tasks.untaught({*self.collection.trained_tasks(), *(self.parent.tasks if self.parent else ())})
         if untaught:
             logger.warning("No training photo is labelled for %s, so those outputs learn nothing.", ", ".join(untaught))
         if self.parent and not self.settings.fit_thresholds:
@@ -142,7 +141,8 @@ def training_data(settings: RunSettings) -> TrainingData:
     parent = StoredModel(settings.finetune) if settings.finetune else None
     if parent and run_version(settings) == 1:
         settings = settings.model_copy(update={"keep_tasks": False})
-    known = Tasks({**DEFAULT_TASKS, **(parent.tasks if parent else {})}.values())
+    kept = parent.tasks if parent else Tasks([])
+    known = Tasks([*DEFAULT_TASKS.values(), *kept.values()])
     shares = settings.split_shares if isinstance(settings, GCNetSettings) else None
     collection = read_datasets(settings.datasets, tasks=known, split_shares=shares, cache_dir=settings.cache_dir)
     collection = collection.without_sites(settings.held_out_sites)
@@ -153,7 +153,7 @@ def training_data(settings: RunSettings) -> TrainingData:
             keep_masks(collection.records, settings.max_masks, seed=settings.seed)
         structures = (parent and parent.structures) or collection.structures
         collection.require_structures(structures)
-    tasks = _outputs(collection, settings.task_names, parent.tasks if parent else Tasks([]))
+    tasks = _outputs(collection, settings.task_names, kept)
     if isinstance(settings, TrainingSettings) and settings.other_disease and not (parent or settings.task_names):
         tasks = _with_other_disease(tasks, collection, settings)
     data = TrainingData(
@@ -230,7 +230,7 @@ def with_published_statistics(network: Any, *, settings: RunSettings) -> Any:
     """
     is_new = not settings.finetune and run_version(settings) > 1
     if is_new and isinstance(network, ScreeningNetwork) and "pixel_statistics" not in network.arguments:
-        for backbone in [module for module in network.modules() if isinstance(module, Backbone)]:
+        for backbone in backbones_of(network):
             statistics = backbone.use_published_statistics()
             if statistics != IMAGENET:
                 network.arguments["pixel_statistics"] = list(map(list, statistics))
@@ -255,7 +255,7 @@ def start_network(
         require_storable(network, data.settings.bundle_root)
         network.embed_tasks(data.tasks, embed)
     _require_fit(network, data)
-    for backbone in (module for module in network.modules() if isinstance(module, Backbone)):
+    for backbone in backbones_of(network):
         backbone.freeze(data.settings.frozen_stages)
         backbone.checkpointing = checkpointing
     if data.settings.keep_tasks and data.kept_tasks:
@@ -268,7 +268,7 @@ def require_started(network: Any, data: TrainingData) -> None:
     """A config that replaces ``network``, and not ``network_def``, goes past :func:`start_network`."""
     require_storable(network, data.settings.bundle_root)
     _require_fit(network, data)
-    frozen = any(module.frozen_parts for module in network.modules() if isinstance(module, Backbone))
+    frozen = any(backbone.frozen_parts for backbone in backbones_of(network))
     lacks_text = not (data.parent or getattr(network, "has_text", True))
     if lacks_text or (data.settings.frozen_stages and not frozen):
         raise InputError(

@@ -10,13 +10,14 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from monai_psscreen.data.folder_dataset import PhotoResult, jpeg_uri
+from monai_psscreen.data.folder_dataset import PhotoResult
 from monai_psscreen.decisions import Decisions
 from monai_psscreen.reports import pictures
 from monai_psscreen.reports.predictions import Predictions
 from monai_psscreen.reports.screening_page import write_screening_page
 from monai_psscreen.settings import InferenceSettings
 from monai_psscreen.store import StoredModel
+from monai_psscreen.utils.previews import jpeg_uri
 from monai_psscreen.workflows.screening import open_screening
 from tests.helpers import fundus, put_photos, read_csv, screen
 

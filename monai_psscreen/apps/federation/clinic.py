@@ -85,8 +85,7 @@ class Clinic:
         taught = [task for task in model.tasks if any(name.startswith(f"{task}/") for name in shared)]
         together = DatasetInfo(photos=round(float(np.sum(others))), tasks=taught or list(model.tasks))
         datasets = model.info.origin.datasets | {"the other clinics": together}
-        origin = model.info.origin.model_copy(update={"datasets": datasets, "unrecorded_photos": True})
-        model.update(model.info.model_copy(update={"origin": origin}))
+        model.update(model.info.with_origin(datasets=datasets, unrecorded_photos=True))
 
     def _common_settings(self) -> dict[str, Any]:
         """Those that decide what a weight means. A clinic may have its own batch size, for example."""

@@ -13,7 +13,7 @@ import torch
 
 from monai_psscreen.apps.federation.clinic import LOG, store_as_trained
 from monai_psscreen.errors import InputError
-from monai_psscreen.model_info import code_within
+from monai_psscreen.model_info import refuse_code
 from monai_psscreen.store import StoredModel
 from monai_psscreen.utils.files import write_json
 from monai_psscreen.workflows import RunRecord
@@ -98,6 +98,5 @@ def _clinic_config(plan: RunRecord, *, held_out: list[str]) -> dict[str, Any]:
         settings["text_encoder"] = Path(encoder)
     paths = {key: str(value.resolve()) for key, value in settings.items() if isinstance(value, Path)}
     own = {"task_names": list(plan.data.tasks), "held_out_sites": held_out}
-    for fault in code_within(held_out, "site"):
-        raise InputError(fault)
+    refuse_code(held_out, "site")
     return {key: value for key, value in plan.config.get().items() if key != "_meta_"} | paths | own

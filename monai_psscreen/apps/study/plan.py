@@ -54,8 +54,7 @@ def report_plan(runs: dict[int, Run], places: Places, *, can_train: bool) -> boo
     to_train: dict[Path, Needs] = {}
     with TemporaryDirectory() as scratch:
         for number, run in runs.items():
-            state = "finished" if run.finished else "begun" if run.folder.exists() else "to do"
-            line = f"{number:3}  {run.label:{width}}  {state:8}"
+            line = f"{number:3}  {run.label:{width}}  {run.state:8}"
             if can_train and run.configs and not run.trained.exists() and run.folder not in to_train:
                 if run.folder.parent not in trials:  # A variant's seeds lie in one folder, and take equally long.
                     trials[run.folder.parent] = _trial(run, Path(scratch))

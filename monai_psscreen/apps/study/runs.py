@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from monai_psscreen.bundle_support.config import settings_class
 from monai_psscreen.errors import InputError
 from monai_psscreen.settings import OF_THE_MACHINE, GCNetSettings, TrainingSettings
 from monai_psscreen.utils.files import bundle_template
@@ -47,6 +48,12 @@ class Run:
     def finished(self) -> bool:
         return (self.results / "metrics.json").is_file() and (self.cost.is_file() or not (self.configs and self.costed))
 
+    @property
+    def state(self) -> str:
+        if self.finished:
+            return "finished"
+        return "begun" if self.folder.exists() else "to do"
+
     def description(self) -> dict[str, Any]:
         """The content of ``run.json``."""
         return {
@@ -87,7 +94,7 @@ def _nested(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _same_recipe(recorded: dict[str, Any], config: dict[str, Any]) -> bool:
-    kind = GCNetSettings if config["settings"]["_target_"].endswith("GCNetSettings") else TrainingSettings
+    kind = GCNetSettings if settings_class(config) is GCNetSettings else TrainingSettings
     try:
         recipe = kind(
             **{key: config[key] for key in kind.model_fields if key in config and key not in OF_THE_MACHINE}

@@ -14,13 +14,13 @@ from monai_psscreen.apps.study.results import summary_cell
 from monai_psscreen.apps.study.runs import Run
 from monai_psscreen.apps.study.study_file import Places, Study, plan_runs
 from monai_psscreen.data import Collection
+from monai_psscreen.decisions import default_grade
 from monai_psscreen.errors import InputError
 from monai_psscreen.metrics.bootstrap import Estimate, bootstrap
 from monai_psscreen.metrics.summary import Key, Statistics, paper_statistics
 from monai_psscreen.metrics.weighted import paper_metrics, screening_metrics
 from monai_psscreen.reports.scores_table import read_scores
 from monai_psscreen.reports.study_tables import Cell, Row
-from monai_psscreen.tasks import REFERABLE_GRADES
 
 _SITE = "site"
 _MEANS = ("mF", "mQWK", "mAUC")
@@ -141,7 +141,7 @@ def _figures(results: Path, tasks: tuple[str, ...]) -> dict[Key, Estimate]:
     def statistics(weights: np.ndarray) -> Statistics:
         found: Statistics = {}
         for name, task in scores.tasks.items():
-            binary = task.from_grade(rule.get(name, min(REFERABLE_GRADES.get(name, 1), task.possible.shape[1] - 1)))
+            binary = task.from_grade(rule.get(name, default_grade(name, task.possible.shape[1])))
             own = paper_metrics(task, weights) | screening_metrics(binary, weights, None)
             own["flagged"] = weights @ binary.decisions / weights.sum(1)
             found |= {("task", name, column): own[column] for column in TASK_COLUMNS}

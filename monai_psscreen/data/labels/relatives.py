@@ -34,7 +34,8 @@ def _readings(path: str) -> Iterator[tuple[Hashable, str]]:
     """Each way to read a path, as what would tell the person, and the side."""
     name = path.rpartition("/")[2]
     # A name with a number is also read without its folders, because folders of classes part a patient's eyes.
-    for text in [path, name] if name != path and _DIGIT.search(name) else [path]:
+    texts = [path, name] if name != path and _DIGIT.search(name) else [path]
+    for text in texts:
         for match in _SIDE.finditer(text):
             before, side, after = text[: match.start()], side_of_cell(match[1]), text[match.end() :]
             yield (before, after), side

@@ -169,3 +169,8 @@ def _checkpoint(block: nn.Module, x: torch.Tensor) -> torch.Tensor:
                 norm.momentum = momentum
 
     return checkpoint(block, x, use_reentrant=False, context_fn=lambda: (nullcontext(), statistics_held()))
+
+
+def backbones_of(module: nn.Module) -> list[Backbone]:
+    """A network may have none, or one for each task."""
+    return [part for part in module.modules() if isinstance(part, Backbone)]

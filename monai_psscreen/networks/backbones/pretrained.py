@@ -11,6 +11,7 @@ from typing import Any
 import timm
 import torch
 from huggingface_hub import hf_hub_download
+from monai.utils import ensure_tuple
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import nn
 
@@ -101,7 +102,7 @@ def _load_file(model: Any, path: Path, name: str) -> None:
         raise InputError(f"pretrained: cannot read weights for {name} from {path}: {error}") from error
 
     classifier = getattr(model, "pretrained_cfg", {}).get("classifier", "classifier")
-    unused = tuple(f"{part}." for part in ([classifier] if isinstance(classifier, str) else classifier))
+    unused = tuple(f"{part}." for part in ensure_tuple(classifier))
     given, expected = (
         {key: value for key, value in state.items() if not key.startswith(unused) and "num_batches_tracked" not in key}
         for state in (weights, model.state_dict())

@@ -11,7 +11,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from monai_psscreen.utils.devices import send
+from monai_psscreen.utils.devices import on_device_of
 
 _SHARPENING_DEVIATION = 1.5
 _MOST_BLUR = 2.5 / 112  # as a share of the width
@@ -29,7 +29,7 @@ def other_cameras(photos: Tensor, randoms: Sequence[np.random.Generator], *, haz
     """
     height, width = photos.shape[2:]
     drawn = [_draw_camera(random, height, width, hazy=hazy) for random in randoms]
-    camera = {name: _beside(photos, np.array([each[name] for each in drawn])) for name in drawn[0]}
+    camera = {name: on_device_of(photos, np.array([each[name] for each in drawn])) for name in drawn[0]}
     with torch.autocast(photos.device.type, enabled=False):
         lit = photos.amax(1, keepdim=True) > 0.04
         pixels = torch.lerp(photos, _blurred(photos, camera["kernel"]), camera["softening"])
@@ -80,10 +80,6 @@ def _jpeg_steps(quality: int) -> np.ndarray:
     return np.reshape([tables[0], tables[1]], (2, 8, 8))
 
 
-def _beside(photos: Tensor, values: np.ndarray) -> Tensor:
-    return send(torch.from_numpy(values.astype(np.float32)), photos.device)
-
-
 def _blurred(photos: Tensor, kernels: Tensor) -> Tensor:
     """Filter each photo's rows and columns with its own kernel (batch, taps)."""
     weights = kernels[:, None].expand(-1, 3, -1).flatten(0, 1)
@@ -112,11 +108,11 @@ def _compressed(photos: Tensor, steps: Tensor) -> Tensor:
 
 
 def _mixed(planes: Tensor, matrix: np.ndarray) -> Tensor:
-    return (_beside(planes, matrix) @ planes.flatten(2)).reshape(planes.shape)
+    return (on_device_of(planes, matrix) @ planes.flatten(2)).reshape(planes.shape)
 
 
 def _quantized(planes: Tensor, steps: Tensor) -> Tensor:
     blocks = planes.unflatten(3, (-1, 8)).unflatten(2, (-1, 8)).transpose(3, 4)
-    basis, steps = _beside(planes, np.kron(_DCT, _DCT)), steps.reshape(-1, 1, 1, 1, 64)
+    basis, steps = on_device_of(planes, np.kron(_DCT, _DCT)), steps.reshape(-1, 1, 1, 1, 64)
     frequencies = (blocks.flatten(4) @ basis.T / steps).round() * steps
     return (frequencies @ basis).reshape(blocks.shape).transpose(3, 4).reshape(planes.shape)
