@@ -16,8 +16,8 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from monai_psscreen.data import Record
+from monai_psscreen.data.filing.folders import is_photo
 from monai_psscreen.data.labels.duplicates import alike, find_copies
-from monai_psscreen.data.labels.folders import is_photo
 from monai_psscreen.data.labels.sketches import SKETCH_BYTES, sketches_of
 from monai_psscreen.transforms.readers.reading import read_photo
 

@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 from monai_psscreen.data import read_datasets
-from monai_psscreen.decisions import log_odds
+from monai_psscreen.referral.decisions import log_odds
 from monai_psscreen.reports.heatmaps import disease_outputs, task_maps
 from monai_psscreen.settings import InferenceSettings
 from monai_psscreen.store import StoredModel

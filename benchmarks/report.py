@@ -18,10 +18,11 @@ from playwright.sync_api import sync_playwright
 from monai_psscreen import store
 from monai_psscreen.data import FolderDataset
 from monai_psscreen.networks import PSScreenNet
-from monai_psscreen.reports.predictions import Predictions
+from monai_psscreen.reports.pictures import Pictures
 from monai_psscreen.reports.screening_page import write_screening_page
 from monai_psscreen.settings import InferenceSettings
 from monai_psscreen.tasks import DEFAULT_TASKS
+from monai_psscreen.workflows.predictions import Predictions
 from monai_psscreen.workflows.screening import list_files, open_screening
 
 PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
@@ -44,7 +45,7 @@ def write(root: Path, photos: Path, count: int) -> Path:
     job.journal.append(results)
     predictions = Predictions(list(job.journal.read().values()), job.model, job.decisions, roster=job.roster)
     start, path = time.process_time(), root / "report.html"
-    write_screening_page(path, job, predictions, [])
+    write_screening_page(path, predictions, job.settings, Pictures(job, predictions).draw)
     print(f"{count} photos: {path.stat().st_size / 2**20:.0f} MB, written in {time.process_time() - start:.0f} CPU s")
     return path
 

@@ -21,10 +21,10 @@ import numpy as np
 
 from monai_psscreen import store
 from monai_psscreen.apps.init import bundle_template
-from monai_psscreen.data.labels.folders import PhotoIndex
+from monai_psscreen.data.filing.folders import PhotoIndex
 from monai_psscreen.data.labels.sidecars import Sidecars
-from monai_psscreen.data.labels.tables import read_table
 from monai_psscreen.data.synthetic import Camera, draw_findings, draw_fundus
+from monai_psscreen.data.tables.reading import read_table
 from monai_psscreen.networks import PSScreenNet
 from monai_psscreen.tasks import DEFAULT_TASKS
 

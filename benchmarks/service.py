@@ -31,8 +31,8 @@ from pynetdicom import AE, evt
 from monai_psscreen import Screener, store
 from monai_psscreen.data.synthetic import Camera, draw_findings, draw_fundus
 from monai_psscreen.metrics.shift import Reference
-from monai_psscreen.metrics.visits import NO_REFERRAL, REFER, RETAKE
 from monai_psscreen.networks import PSScreenNet
+from monai_psscreen.referral.visits import NO_REFERRAL, REFER, RETAKE
 from monai_psscreen.service.day_list import DayList
 from monai_psscreen.service.monthly import write_monthly_page
 from monai_psscreen.service.options import Options

@@ -8,9 +8,9 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_serializer
 
-from monai_psscreen.decisions import Decisions
 from monai_psscreen.errors import InputError, explain, first_few
 from monai_psscreen.metrics.shift import Reference
+from monai_psscreen.referral.decisions import Decisions
 from monai_psscreen.tasks import Task, Tasks
 from monai_psscreen.utils.sizes import Side
 

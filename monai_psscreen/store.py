@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from monai_psscreen.decisions import Decisions
 from monai_psscreen.errors import InputError
 from monai_psscreen.model_info import ModelInfo, NetworkInfo, Origin, read_info
 from monai_psscreen.networks.lookup import network_class, network_name
+from monai_psscreen.referral.decisions import Decisions
 from monai_psscreen.tasks import Tasks
 from monai_psscreen.utils.files import copy_file, flush_to_disk, partial_path, sha256, write_json, writing
 from monai_psscreen.utils.results import list_runs, new_run, unused_path

@@ -15,8 +15,8 @@ LAYERS = [
     {"bundle_support", "methods"},
     {"data"},
     {"store", "model_info"},
-    {"networks", "losses", "metrics", "transforms"},
-    {"settings", "decisions", "structures", "tasks"},
+    {"networks", "losses", "metrics", "referral", "transforms"},
+    {"settings", "structures", "tasks"},
     {"errors", "__version__", "utils"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
@@ -41,8 +41,9 @@ def test_imports_point_down():
 
 
 def test_reading_labels_needs_nothing_that_feeds_batches():
-    wanted = [name for path, name in imports() if path.parts[:2] == ("data", "labels") and name[0] == "data"]
-    assert {name[1] for name in wanted} == {"labels"}
+    readers = {"labels", "filing", "tables"}
+    wanted = {name[1] for path, name in imports() if readers.intersection(path.parts) and name[0] == "data"}
+    assert wanted == readers
 
 
 def test_nothing_reaches_for_anothers_underscores():

@@ -7,15 +7,15 @@ from typing import Annotated, NamedTuple
 from pydantic import BeforeValidator, Field
 
 from monai_psscreen.apps.starter import shipped_policy
-from monai_psscreen.decisions import Decisions
 from monai_psscreen.errors import InputError, did_you_mean
-from monai_psscreen.metrics.calibration import MIN_CASES
-from monai_psscreen.metrics.policy import Aim, fit_policy
-from monai_psscreen.metrics.policy_review import PolicyReview
 from monai_psscreen.metrics.referral import REFERRAL
-from monai_psscreen.metrics.sample import YES_NO_HINT, Sample
 from monai_psscreen.metrics.shift import MIN_PHOTOS
 from monai_psscreen.model_info import CalibrationInfo, ModelInfo
+from monai_psscreen.referral.decisions import Decisions
+from monai_psscreen.referral.fitting import Aim, fit_policy
+from monai_psscreen.referral.review import PolicyReview
+from monai_psscreen.referral.sample import YES_NO_HINT, Sample
+from monai_psscreen.referral.thresholds import MIN_CASES
 from monai_psscreen.settings import OTHER_TASKS, EvaluationSettings, Rule, Share, Targets, Validated, parse_by_task
 from monai_psscreen.store import StoredModel
 from monai_psscreen.utils.results import sole_writer

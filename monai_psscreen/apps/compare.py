@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from monai_psscreen.data.labels.tables import read_table
-from monai_psscreen.decisions import default_grade
+from monai_psscreen.data.tables.reading import read_table
 from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.metrics.clinical import find_cuts
 from monai_psscreen.metrics.paired import paired_differences
 from monai_psscreen.metrics.scores import DECISION_CODES, Need, Scores, Visits, numbered
+from monai_psscreen.referral.decisions import default_grade
 from monai_psscreen.reports.comparison import Change, Comparison
 from monai_psscreen.reports.evaluation_files import METRICS
 from monai_psscreen.reports.scores_table import DECISION_NAMES, NEED_NAMES, read_scores, scores_path

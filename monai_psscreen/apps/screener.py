@@ -19,13 +19,13 @@ from monai_psscreen.errors import InputError, did_you_mean, first_few
 from monai_psscreen.metrics.shift import MIN_PHOTOS
 from monai_psscreen.networks.inferer import PhotoInferer
 from monai_psscreen.reports.heatmaps import disease_outputs, on_original, task_maps
-from monai_psscreen.reports.predictions import TEXT_COLUMNS, Predictions
 from monai_psscreen.settings import CommonSettings, InferenceSettings
 from monai_psscreen.store import StoredModel
 from monai_psscreen.structures import regions
 from monai_psscreen.transforms.preparation import BoxChoice, prepare_photo
 from monai_psscreen.transforms.readers.reading import PhotoSource
 from monai_psscreen.utils.threads import map_in_threads
+from monai_psscreen.workflows.predictions import TEXT_COLUMNS, Predictions
 from monai_psscreen.workflows.scoring import score_batch
 from monai_psscreen.workflows.screening import (
     Boxes,

@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from monai_psscreen.apps.pack import write_packed_configs
+from monai_psscreen.apps.pack.configs import write_packed_configs
 from monai_psscreen.bundle_support.config import comparable, is_packed, parts, read_config, settings_class
 from monai_psscreen.errors import InputError
 from monai_psscreen.settings import GCNetSettings

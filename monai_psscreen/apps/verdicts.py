@@ -4,7 +4,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from monai_psscreen.metrics.visits import REFER
+from monai_psscreen.referral.visits import REFER
 from monai_psscreen.service.graded import audited_visits
 from monai_psscreen.service.graded_files import DATASETS, VISITS, write_dataset, write_graded_visits
 from monai_psscreen.service.monthly import write_monthly_page

@@ -8,9 +8,9 @@ import numpy as np
 from scipy.special import logit
 
 from monai_psscreen.data import Record
-from monai_psscreen.decisions import Decisions, log_odds
 from monai_psscreen.errors import InputError, did_you_mean
-from monai_psscreen.metrics.calibration import fit_scaling
+from monai_psscreen.referral.decisions import Decisions, log_odds
+from monai_psscreen.referral.thresholds import fit_scaling
 from monai_psscreen.settings import EvaluationSettings
 from monai_psscreen.store import StoredModel
 from monai_psscreen.tasks import Task

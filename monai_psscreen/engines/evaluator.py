@@ -11,9 +11,9 @@ from ignite.engine import Events
 from monai.engines import SupervisedEvaluator
 
 from monai_psscreen.data import Collection
-from monai_psscreen.decisions import Decisions
 from monai_psscreen.metrics.summary import format_summary, summarize
 from monai_psscreen.networks.inferer import PhotoInferer, to_device
+from monai_psscreen.referral.decisions import Decisions
 from monai_psscreen.structures import CUP_TO_DISC, cup_to_disc_ratio, has_cup_and_disc, overlaps, regions
 from monai_psscreen.tasks import Tasks
 from monai_psscreen.transforms.masks import mask_on_original

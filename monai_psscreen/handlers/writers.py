@@ -5,10 +5,10 @@ from typing import Any
 from ignite.engine import Engine, Events
 
 from monai_psscreen.reports.evaluation_files import write_evaluation
-from monai_psscreen.reports.referrals import Outputs, screen_evaluation
 from monai_psscreen.reports.screening_files import write_screening
 from monai_psscreen.utils.distributed import is_main
 from monai_psscreen.workflows import Evaluation
+from monai_psscreen.workflows.screened import Outputs, screen_evaluation
 
 
 class EvaluationWriter:

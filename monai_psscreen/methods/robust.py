@@ -10,11 +10,11 @@ import torch
 from pydantic import NonNegativeFloat
 
 from monai_psscreen.data import PhotoDataset
-from monai_psscreen.decisions import default_grade
 from monai_psscreen.errors import InputError
 from monai_psscreen.methods.psscreen import PSScreen
 from monai_psscreen.networks import RobustNet
 from monai_psscreen.networks.psscreen.probe import GlobalLinear
+from monai_psscreen.referral.decisions import default_grade
 from monai_psscreen.settings import Validated
 from monai_psscreen.tasks import NEGATIVE, OTHER_DISEASE, POSITIVE, UNKNOWN, Task
 

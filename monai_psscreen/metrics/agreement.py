@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monai_psscreen.decisions import Decisions
+from monai_psscreen.referral.decisions import Decisions
 from monai_psscreen.tasks import Tasks
 
 MAX_CHANGED = 0.01

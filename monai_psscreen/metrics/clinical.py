@@ -6,9 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from monai_psscreen.decisions import Decisions, log_odds
 from monai_psscreen.metrics.bootstrap import Estimate, bootstrap, difference, share_estimate
-from monai_psscreen.metrics.calibration import MIN_CASES
 from monai_psscreen.metrics.referral import REFERRAL
 from monai_psscreen.metrics.scores import NO_RESULT, Need, Scores, TaskScores
 from monai_psscreen.metrics.subgroups import EMPTY, find_subgroups
@@ -21,6 +19,8 @@ from monai_psscreen.metrics.weighted import (
     screening_metrics,
     screening_shares,
 )
+from monai_psscreen.referral.decisions import Decisions, log_odds
+from monai_psscreen.referral.thresholds import MIN_CASES
 from monai_psscreen.tasks import NORMAL, Tasks
 
 NOT_NORMAL = "not_normal"

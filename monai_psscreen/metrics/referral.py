@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from monai_psscreen.metrics.sample import possible_classes
 from monai_psscreen.metrics.scores import Need
+from monai_psscreen.referral.sample import possible_classes
 from monai_psscreen.tasks import NORMAL, OTHER_DISEASE, Tasks
 
 REFERRAL = "referral"

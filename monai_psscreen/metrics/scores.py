@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monai_psscreen.decisions import Decisions
-from monai_psscreen.metrics.visits import NO_REFERRAL, REFER, RETAKE
+from monai_psscreen.referral.decisions import Decisions
+from monai_psscreen.referral.visits import NO_REFERRAL, REFER, RETAKE
 from monai_psscreen.tasks import Tasks
 
 NO_RESULT = -1

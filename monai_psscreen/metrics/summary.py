@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from monai_psscreen.decisions import Decisions
 from monai_psscreen.metrics.scores import Scores
 from monai_psscreen.metrics.weighted import defined_mean, paper_metrics, ratio
+from monai_psscreen.referral.decisions import Decisions
 from monai_psscreen.tasks import DEFAULT_TASKS, Tasks
 
 Key = tuple[str, ...]

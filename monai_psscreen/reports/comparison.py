@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from monai_psscreen.metrics.paired import Paired
 from monai_psscreen.metrics.referral import REFERRAL
 from monai_psscreen.metrics.summary import Key, nest
-from monai_psscreen.metrics.visits import NO_REFERRAL, REFER
+from monai_psscreen.referral.visits import NO_REFERRAL, REFER
 
 _TITLES = {
     "sent_home": "diseased, sent home",

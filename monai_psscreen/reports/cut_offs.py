@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from monai_psscreen.decisions import Decisions, log_odds
+from monai_psscreen.referral.decisions import Decisions, log_odds
 from monai_psscreen.tasks import NORMAL, Task, Tasks
 
 

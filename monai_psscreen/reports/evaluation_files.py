@@ -13,13 +13,13 @@ from monai_psscreen.metrics.referral import REFERRAL
 from monai_psscreen.metrics.scores import NO_RESULT, numbered
 from monai_psscreen.metrics.subgroups import MAX_SUBGROUPS, MIN_PATIENTS
 from monai_psscreen.metrics.summary import Key, nest, sample_sizes
-from monai_psscreen.metrics.visits import NO_REFERRAL, RETAKE
-from monai_psscreen.reports.referrals import Screened
+from monai_psscreen.referral.visits import NO_REFERRAL, RETAKE
 from monai_psscreen.reports.scores_table import DECISION_NAMES, NEED_NAMES, SCORES, write_scores
 from monai_psscreen.transforms.quality import cause_of
 from monai_psscreen.utils.files import write_json
 from monai_psscreen.utils.results import has_mark, publish, sole_writer
 from monai_psscreen.workflows import Evaluation
+from monai_psscreen.workflows.screened import Screened
 from monai_psscreen.workflows.screening import REPORT
 
 logger = logging.getLogger(__name__)

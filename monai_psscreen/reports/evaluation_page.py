@@ -18,9 +18,9 @@ from monai_psscreen.reports.curves import curves
 from monai_psscreen.reports.cut_offs import describe_diseases
 from monai_psscreen.reports.mistakes import Mistakes
 from monai_psscreen.reports.pages import write_report
-from monai_psscreen.reports.referrals import Screened
 from monai_psscreen.tasks import NORMAL
 from monai_psscreen.workflows import Evaluation
+from monai_psscreen.workflows.screened import Screened
 
 
 class Row(NamedTuple):
@@ -83,8 +83,10 @@ def write_evaluation_page(
     write_report(
         path,
         "evaluation.html",
-        evaluation,
+        evaluation.model,
         content["cautions"],
+        settings=evaluation.settings,
+        decisions=evaluation.decisions,
         diseases=results.diseases,
         titles={disease.name: disease.title for disease in results.diseases},
         tasks=evaluation.model.tasks,

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from monai_psscreen.decisions import Decisions
+from monai_psscreen.referral.decisions import Decisions
 from monai_psscreen.reports.cut_offs import Disease, describe_diseases
 from monai_psscreen.store import StoredModel
 from monai_psscreen.tasks import OTHER_DISEASE

@@ -9,13 +9,13 @@ import numpy as np
 from monai_psscreen.metrics.clinical import Cell, Cut
 from monai_psscreen.metrics.scores import numbered
 from monai_psscreen.reports.cut_offs import Disease, chances, cut_offs
-from monai_psscreen.reports.referrals import Screened
 from monai_psscreen.reports.scores_table import label_text
 from monai_psscreen.tasks import NORMAL
 from monai_psscreen.transforms.preparation import prepare_photo
 from monai_psscreen.utils.previews import jpeg_uri
 from monai_psscreen.utils.threads import map_in_threads
 from monai_psscreen.workflows import Evaluation
+from monai_psscreen.workflows.screened import Screened
 
 _SIDE = 640
 

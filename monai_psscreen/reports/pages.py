@@ -8,11 +8,10 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from monai_psscreen import __version__
-from monai_psscreen.decisions import Decisions
+from monai_psscreen.referral.decisions import Decisions
+from monai_psscreen.store import StoredModel
 from monai_psscreen.tasks import Tasks
 from monai_psscreen.utils.files import atomic
-from monai_psscreen.workflows import Evaluation
-from monai_psscreen.workflows.screening import ScreeningJob
 
 _TEMPLATES = Environment(
     loader=PackageLoader("monai_psscreen.reports"),
@@ -31,18 +30,13 @@ def write_page(path: Path, template: str, **values: Any) -> None:
         file.writelines(stream)
 
 
-def write_report(
-    path: Path, template: str, run: ScreeningJob | Evaluation, warnings: Sequence[str], **values: Any
-) -> None:
+def write_report(path: Path, template: str, model: StoredModel, warnings: Sequence[str], **values: Any) -> None:
     """A page on ``base.html``, which starts with the warnings and with any about the model itself."""
-    untaught = [run.model.tasks[name].display_name for name in run.model.info.untaught_tasks()]
-    notes = [
-        *warnings,
-        *(f"No training photo was labelled for {name}, so its results mean nothing." for name in untaught),
-    ]
-    write_page(
-        path, template, model=run.model.info, settings=run.settings, decisions=run.decisions, notes=notes, **values
-    )
+    notes = list(warnings)
+    for name in model.info.untaught_tasks():
+        title = model.tasks[name].display_name
+        notes.append(f"No training photo was labelled for {title}, so its results mean nothing.")
+    write_page(path, template, model=model.info, notes=notes, **values)
 
 
 def describe_thresholds(tasks: Tasks, decisions: Decisions) -> list[dict[str, str]]:

@@ -22,7 +22,6 @@ from monai_psscreen.reports.heatmaps import (
     tint,
 )
 from monai_psscreen.reports.outlines import COLOURS, svg_uri, trace_cup, trace_lesions
-from monai_psscreen.reports.predictions import Predictions
 from monai_psscreen.structures import CUP_TO_DISC, LESION_SCORES
 from monai_psscreen.transforms.masks import read_mask
 from monai_psscreen.transforms.preparation import Box, Geometry, field_of_view, prepare_photo
@@ -30,6 +29,7 @@ from monai_psscreen.transforms.readers.reading import PhotoError, read_reduced
 from monai_psscreen.utils.previews import data_uri, fitted, jpeg_uri, shrunk
 from monai_psscreen.utils.threads import map_in_threads
 from monai_psscreen.workflows.kept import KeptPhoto
+from monai_psscreen.workflows.predictions import Predictions
 from monai_psscreen.workflows.screening import ScreeningJob
 
 # How many photos get each size, which keeps the page small enough for a browser.

@@ -10,8 +10,8 @@ from monai_psscreen.errors import InputError
 from monai_psscreen.metrics.referral import REFERRAL
 from monai_psscreen.metrics.scores import DECISION_CODES, Need, Scores, TaskScores, Visits
 from monai_psscreen.metrics.summary import OVERLAP_METRICS, as_figure
-from monai_psscreen.reports.predictions import probability_columns
 from monai_psscreen.utils.spreadsheet import as_path, from_text, write_columns
+from monai_psscreen.workflows.predictions import probability_columns
 
 SCORES = "scores.csv"
 DECISION_NAMES = {code: name for name, code in DECISION_CODES.items()}

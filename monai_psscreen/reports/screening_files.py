@@ -3,12 +3,13 @@
 import logging
 
 from monai_psscreen.errors import InputError, first_few
-from monai_psscreen.reports.predictions import VISIT_COLUMNS, Predictions
+from monai_psscreen.reports.pictures import Pictures
 from monai_psscreen.reports.screening_page import write_screening_page
 from monai_psscreen.transforms.masks import is_predicted_mask
 from monai_psscreen.utils.files import write_json
 from monai_psscreen.utils.results import has_mark, publish
 from monai_psscreen.utils.spreadsheet import write_columns
+from monai_psscreen.workflows.predictions import VISIT_COLUMNS, Predictions
 from monai_psscreen.workflows.screening import (
     MASKS,
     PATIENTS,
@@ -47,7 +48,7 @@ def write_screening(job: ScreeningJob) -> None:
     summary = predictions.summary()
     write_json(staging / SUMMARY, summary)
     if job.settings.report:
-        write_screening_page(staging / REPORT, job, predictions, predictions.file_warnings)
+        write_screening_page(staging / REPORT, predictions, job.settings, Pictures(job, predictions).draw)
     # An earlier run's file would pass for this run's. A user's file of the same name lacks the mark, and stays.
     marks = {PATIENTS: ",".join(VISIT_COLUMNS[:4]), REPORT: "<title>Screening report"}
     outdated = [name for name, mark in marks.items() if has_mark(folder / name, mark)]

@@ -1,30 +1,30 @@
 """The screening report: visits by decision and urgency, each with its photos, findings and heatmaps."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from monai_psscreen.data.folder_dataset import NOT_SCREENED, OK
 from monai_psscreen.errors import printable
-from monai_psscreen.metrics.visits import NO_REFERRAL, REFER, RETAKE, URGENT, Visit
 from monai_psscreen.networks.meters.finder import UNSURE_BELOW
+from monai_psscreen.referral.visits import NO_REFERRAL, REFER, RETAKE, URGENT, Visit
 from monai_psscreen.reports.cut_offs import Disease, chances, cut_offs
 from monai_psscreen.reports.explanations import explain, ratio_remarks, rests_on_ratio, shown_diseases
 from monai_psscreen.reports.pages import write_report
-from monai_psscreen.reports.pictures import MAX_LARGE, Pictures
-from monai_psscreen.reports.predictions import MISSING, Predictions
+from monai_psscreen.reports.pictures import MAX_LARGE
+from monai_psscreen.settings import InferenceSettings
 from monai_psscreen.structures import CUP_TO_DISC
-from monai_psscreen.workflows.screening import ScreeningJob
+from monai_psscreen.workflows.predictions import MISSING, Predictions
 
 _NO_PATIENT = "no patient"
 _UNASSIGNED = "it has no patient id, but may be this patient's"
 _GROUPS = {REFER: "Refer", RETAKE: "Retake", NO_REFERRAL: "No referral", _NO_PATIENT: "Photos without a patient"}
 
-# Gives the named photos' pictures as ``Pictures.draw`` does, for a caller that has drawn them before.
-Drawn = Callable[[Sequence[str]], Iterator[dict[str, Any]]]
+# Gives the pictures of some rows, as ``Pictures.draw`` does.
+Draw = Callable[[Sequence[int], Mapping[int, Sequence[Disease]]], Iterator[dict[str, Any]]]
 
 
 class Case(NamedTuple):
@@ -39,21 +39,23 @@ class Case(NamedTuple):
 
 
 def write_screening_page(
-    path: Path, job: ScreeningJob, predictions: Predictions, file_notes: Sequence[str], *, drawn: Drawn | None = None
+    path: Path, predictions: Predictions, settings: InferenceSettings, draw: Draw, *, notes: Sequence[str] = ()
 ) -> None:
-    """``file_notes`` name files, so they stay off the pages of single patients."""
-    worklist = _Worklist(job, predictions)
+    """``notes`` join the warnings that name files, and like those stay off the pages of single patients."""
+    worklist = _Worklist(predictions)
     scored = [result for result in predictions.results if result.status == OK]
     sizes = Counter(case.group for case in worklist.cases)
     write_report(
         path,
         "screening.html",
-        job,
+        predictions.model,
         predictions.shift.warnings,
+        settings=settings,
+        decisions=predictions.decisions,
         shift=predictions.shift,
-        file_notes=file_notes,
+        file_notes=[*notes, *predictions.file_warnings],
         diseases=worklist.diseases,
-        explained=[explain(job.model, disease) for disease in worklist.diseases],
+        explained=[explain(predictions.model, disease) for disease in worklist.diseases],
         unit=_unit(predictions.visits),
         groups=[
             {"name": name, "title": title, "count": sizes[name]}
@@ -66,7 +68,7 @@ def write_screening_page(
         unscored=[result for result in predictions.results if result.status != OK],
         max_large=MAX_LARGE,
         unsure_below=UNSURE_BELOW,
-        cases=worklist.entries(drawn),
+        cases=worklist.entries(draw, heatmaps=settings.heatmaps),
     )
 
 
@@ -81,11 +83,11 @@ def _unit(visits: Sequence[Visit] | None) -> str:
 class _Worklist:
     """The data that the page's script shows. Its arrays have a row for each file and a column for each disease."""
 
-    def __init__(self, job: ScreeningJob, predictions: Predictions) -> None:
-        self._job, self._predictions = job, predictions
+    def __init__(self, predictions: Predictions) -> None:
+        self._predictions = predictions
         self._rows = {result.name: row for row, result in enumerate(predictions.results)}
         tasks, decisions = predictions.tasks, predictions.decisions
-        self.diseases = shown_diseases(job.model, decisions)
+        self.diseases = shown_diseases(predictions.model, decisions)
         shown = [(tasks[each.name], predictions.probabilities[each.name]) for each in self.diseases]
         # From the figures as predictions.csv holds them, so that the two round alike.
         self._chances = np.column_stack([chances(task, decisions, rows.round(6)) for task, rows in shown])
@@ -97,15 +99,11 @@ class _Worklist:
         self._margins = np.max(list(predictions.margins.values()), axis=0)
         self.cases = sorted(self._find_cases(), key=self._urgency)
 
-    def entries(self, drawn: Drawn | None) -> Iterator[dict[str, Any]]:
+    def entries(self, draw: Draw, *, heatmaps: int | Literal["all"]) -> Iterator[dict[str, Any]]:
         rows = [row for case in self.cases for row in self._scored(case)]
-        count = self._job.settings.heatmaps
-        marked_first = sorted(rows, key=lambda row: not self._marks(row))[: None if count == "all" else count]
-        if drawn:
-            pictures = drawn([self._predictions.results[row].name for row in rows])
-        else:
-            explained = {row: self._to_map(row) for row in marked_first}
-            pictures = Pictures(self._job, self._predictions).draw(rows, explained)
+        marked_first = sorted(rows, key=lambda row: not self._marks(row))
+        explained = marked_first if heatmaps == "all" else marked_first[:heatmaps]
+        pictures = draw(rows, {row: self._to_map(row) for row in explained})
         visits_by_id = Counter(visit.patient for visit in self._predictions.visits or ())
         for case in self.cases:
             entry = {
@@ -168,7 +166,7 @@ class _Worklist:
             nearness = np.where(self._judged[row], self._chances[row] / self._cut_offs[row], -1)
             columns = [int(nearness.argmax())]
         diseases = [self.diseases[column] for column in columns]
-        return [disease for disease in diseases if not rests_on_ratio(self._job.model, disease)]
+        return [disease for disease in diseases if not rests_on_ratio(self._predictions.model, disease)]
 
     def _remarks(self, case: Case) -> list[str]:
         ratios = {}

@@ -9,7 +9,7 @@ from random import SystemRandom
 from PIL import Image
 
 from monai_psscreen.errors import InputError
-from monai_psscreen.metrics.visits import NO_REFERRAL, REFER
+from monai_psscreen.referral.visits import NO_REFERRAL, REFER
 from monai_psscreen.service.label_studio import form, prediction, task_for
 from monai_psscreen.service.record import PHOTOS, Record
 from monai_psscreen.service.result import Result, ResultPhoto

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from monai_psscreen.data.filing.patients import Filing
+from monai_psscreen.data.filing.roster import Roster
 from monai_psscreen.data.folder_dataset import OK, PhotoResult
-from monai_psscreen.data.labels.patients import Filing
-from monai_psscreen.data.labels.roster import Roster
-from monai_psscreen.metrics.visits import REFER, URGENT, Visit
+from monai_psscreen.referral.visits import REFER, URGENT, Visit
 from monai_psscreen.reports.pictures import MAX_LARGE, MAX_THUMBNAILS
-from monai_psscreen.reports.predictions import OUTLYING, Predictions
 from monai_psscreen.reports.screening_page import write_screening_page
 from monai_psscreen.service.graded import Graded, audited_visits
 from monai_psscreen.service.options import Options
@@ -23,8 +22,7 @@ from monai_psscreen.settings import InferenceSettings
 from monai_psscreen.utils.files import copy_file
 from monai_psscreen.utils.previews import data_uri
 from monai_psscreen.utils.spreadsheet import write_columns
-from monai_psscreen.workflows.journal import Journal
-from monai_psscreen.workflows.screening import ScreeningJob
+from monai_psscreen.workflows.predictions import OUTLYING, Predictions
 from monai_psscreen.workflows.shift_report import check_shift
 
 
@@ -48,19 +46,8 @@ class DayList:
         state, model = self._record.folder, self._model
         predictions = self._predictions()
         settings = InferenceSettings(heatmaps=0, runtime=options.runtime, device="cpu")
-        job = ScreeningJob(
-            settings=settings,
-            model=model,
-            decisions=model.decisions,
-            names=list(self._photos),
-            boxes={},
-            masks={},
-            roster=Roster(),
-            journal=Journal(state, ""),
-        )
-        notes = [*notes, *self._of_other_models(), *predictions.file_warnings]
         path = state / DAYS / f"{self._day}_{model.info.id}.html"
-        write_screening_page(path, job, predictions, notes, drawn=self._pictures)
+        write_screening_page(path, predictions, settings, self._pictures, notes=[*notes, *self._of_other_models()])
         if self._day == date.today():
             copy_file(path, state / REPORT)
             write_columns(state / PATIENTS, predictions.visit_columns)
@@ -110,9 +97,11 @@ class DayList:
             for model, count in self._record.run(query, self._day.isoformat(), self._model.info.id)
         ]
 
-    def _pictures(self, names: Sequence[str]) -> Iterator[dict[str, Any]]:
-        for rank, name in enumerate(names):
-            photo, file = self._photos[name]
+    def _pictures(self, rows: Sequence[int], _explained: object) -> Iterator[dict[str, Any]]:
+        """Those that were made when each photo was scored. There are no heatmaps."""
+        photos = list(self._photos.values())
+        for rank, row in enumerate(rows):
+            photo, file = photos[row]
             pictures: dict[str, Any] = {"thumbnail": "", "large": "", "layers": []}
             if rank < MAX_THUMBNAILS:
                 pictures["thumbnail"] = self._record.value("SELECT thumbnail FROM scores WHERE photo = ?", photo)

@@ -12,19 +12,19 @@ from sqlite3 import Row
 
 import numpy as np
 
+from monai_psscreen.data.filing.dicom_ids import DicomIds, read_dicom_ids
+from monai_psscreen.data.filing.patients import Filing
+from monai_psscreen.data.filing.roster import Roster, make_roster
 from monai_psscreen.data.folder_dataset import NOT_SCREENED, OK, PhotoResult
-from monai_psscreen.data.labels.dicom_ids import DicomIds, read_dicom_ids
-from monai_psscreen.data.labels.patients import Filing
-from monai_psscreen.data.labels.roster import Roster, make_roster
-from monai_psscreen.metrics.visits import RETAKE, Visit, VisitId
+from monai_psscreen.referral.visits import RETAKE, Visit, VisitId
 from monai_psscreen.reports.cut_offs import chances, cut_offs
 from monai_psscreen.reports.explanations import explain, shown_diseases
-from monai_psscreen.reports.predictions import Predictions
 from monai_psscreen.service.codes import derived_uid
 from monai_psscreen.service.record import PHOTOS, Record
 from monai_psscreen.service.result import Disease, Finding, Result, ResultPhoto
 from monai_psscreen.service.scorer import Scorer
 from monai_psscreen.service.strays import strays_of, visits_of_stray
+from monai_psscreen.workflows.predictions import Predictions
 from monai_psscreen.workflows.screening import match_copies_across_formats
 
 logger = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from pydicom.sr.codedict import codes
 from pydicom.valuerep import validate_value
 
 from monai_psscreen import __version__
-from monai_psscreen.data.labels.dates import from_dicom
+from monai_psscreen.data.filing.dates import from_dicom
 from monai_psscreen.service.codes import (
     EYE,
     MAKER,

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from sqlite3 import Row
 from typing import NamedTuple
 
-from monai_psscreen.metrics.visits import NO_REFERRAL, REFER
+from monai_psscreen.referral.visits import NO_REFERRAL, REFER
 from monai_psscreen.service.record import Record
 from monai_psscreen.service.sheet import NO, UNGRADABLE, YES
 from monai_psscreen.utils.text import fold

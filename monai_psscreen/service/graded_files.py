@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from monai_psscreen.metrics.visits import REFER
+from monai_psscreen.referral.visits import REFER
 from monai_psscreen.service.codes import derived_uuid
 from monai_psscreen.service.graded import Graded, weigh
 from monai_psscreen.service.record import GRADED, PHOTOS, Record

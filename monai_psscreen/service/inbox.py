@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
+from monai_psscreen.data.filing.folders import walk
+from monai_psscreen.data.filing.roster import may_be_eye
 from monai_psscreen.data.folder_dataset import file_stamp
-from monai_psscreen.data.labels.folders import walk
-from monai_psscreen.data.labels.roster import may_be_eye
 from monai_psscreen.errors import printable
 from monai_psscreen.service.intake import Arrival, Intake
 from monai_psscreen.service.record import Record

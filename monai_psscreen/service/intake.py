@@ -12,11 +12,11 @@ from datetime import date
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from monai_psscreen.data.labels.dicom_ids import DicomIds, read_dicom_ids
-from monai_psscreen.data.labels.folders import without_suffix
-from monai_psscreen.data.labels.patients import Filing, patients_from_names
-from monai_psscreen.data.labels.roster import patients_from_dicom
-from monai_psscreen.data.labels.sides import side_of_name
+from monai_psscreen.data.filing.dicom_ids import DicomIds, read_dicom_ids
+from monai_psscreen.data.filing.folders import without_suffix
+from monai_psscreen.data.filing.patients import Filing, patients_from_names
+from monai_psscreen.data.filing.roster import patients_from_dicom
+from monai_psscreen.data.filing.sides import side_of_name
 from monai_psscreen.errors import InputError
 from monai_psscreen.service.codes import MAKER
 from monai_psscreen.service.options import Options

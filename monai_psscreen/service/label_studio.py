@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import quote
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from monai_psscreen.data.labels.workbooks import MAX_TABLE_BYTES
+from monai_psscreen.data.tables.workbooks import MAX_TABLE_BYTES
 from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.service.sheet import ANSWER, NO, UNGRADABLE, YES, Entry
 from monai_psscreen.tasks import Task

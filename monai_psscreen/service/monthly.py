@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock
 
-from monai_psscreen.metrics.visits import REFER, RETAKE
+from monai_psscreen.referral.visits import REFER, RETAKE
 from monai_psscreen.reports.pages import write_page
 from monai_psscreen.service.record import MONTHLY, Record
 from monai_psscreen.service.trends import Month, months_by_camera

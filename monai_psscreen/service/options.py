@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from monai_psscreen.data.labels.patients import DETAILS
+from monai_psscreen.data.filing.patients import DETAILS
 from monai_psscreen.errors import InputError
 from monai_psscreen.settings import Location, Runtime, Validated
 

@@ -15,7 +15,7 @@ from reportlab.pdfbase.pdfmetrics import registerFont
 from reportlab.pdfbase.ttfonts import TTFont
 from reportlab.platypus import Image, KeepTogether, Paragraph, SimpleDocTemplate, Table
 
-from monai_psscreen.metrics.visits import NO_REFERRAL, REFER, RETAKE
+from monai_psscreen.referral.visits import NO_REFERRAL, REFER, RETAKE
 from monai_psscreen.service.result import NOTICE, Disease, Finding, Result, ResultPhoto
 from monai_psscreen.service.scorer import preview_path
 from monai_psscreen.structures import CUP_TO_DISC

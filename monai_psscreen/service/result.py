@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from monai_psscreen.data.labels.patients import Filing
-from monai_psscreen.metrics.visits import Visit
+from monai_psscreen.data.filing.patients import Filing
+from monai_psscreen.referral.visits import Visit
 
 NOTICE = "Unverified research output. Not a medical device, and no diagnosis."
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from monai_psscreen.data.labels.tables import Table, read_table
+from monai_psscreen.data.tables.reading import Table, read_table
 from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.service.record import Record
 from monai_psscreen.tasks import Task

@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from sqlite3 import Row
 
-from monai_psscreen.data.labels.patients import Filing
-from monai_psscreen.data.labels.roster import make_roster
+from monai_psscreen.data.filing.patients import Filing
+from monai_psscreen.data.filing.roster import make_roster
 from monai_psscreen.service.record import Record
 
 # Files that arrive further apart than this have nothing to do with each other.

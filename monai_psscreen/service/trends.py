@@ -9,8 +9,8 @@ from scipy.stats import fisher_exact
 
 from monai_psscreen.metrics.bootstrap import exact_interval
 from monai_psscreen.metrics.shift import SiteShift, site_shift
-from monai_psscreen.metrics.visits import NO_REFERRAL, REFER, RETAKE
 from monai_psscreen.model_info import ModelInfo
+from monai_psscreen.referral.visits import NO_REFERRAL, REFER, RETAKE
 from monai_psscreen.service.graded import Graded, audited_visits, weigh
 from monai_psscreen.service.record import Record
 from monai_psscreen.settings import DEFAULT_SENSITIVITY

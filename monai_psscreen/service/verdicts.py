@@ -4,8 +4,8 @@ import json
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
+from monai_psscreen.data.filing.dates import from_typed
 from monai_psscreen.data.labels.cells import expected, read_class
-from monai_psscreen.data.labels.dates import from_typed
 from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.service.label_studio import read_export
 from monai_psscreen.service.record import Record

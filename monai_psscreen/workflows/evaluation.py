@@ -10,9 +10,9 @@ import numpy as np
 
 from monai_psscreen.data import Collection, Record, read_datasets
 from monai_psscreen.data.labels.annotations import refuse_bad_masks
-from monai_psscreen.decisions import Decisions
 from monai_psscreen.errors import InputError
 from monai_psscreen.metrics.scores import Scores
+from monai_psscreen.referral.decisions import Decisions
 from monai_psscreen.settings import EvaluationSettings
 from monai_psscreen.store import StoredModel
 from monai_psscreen.tasks import DEFAULT_TASKS, Tasks

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from monai_psscreen.decisions import Decisions
 from monai_psscreen.errors import InputError
-from monai_psscreen.metrics.policy import fit_policy
-from monai_psscreen.metrics.policy_review import PolicyReview
-from monai_psscreen.metrics.sample import Sample, possible_classes
 from monai_psscreen.metrics.shift import Reference
 from monai_psscreen.model_info import CalibrationInfo, ModelInfo
 from monai_psscreen.networks.backbones.backbone import backbones_of
+from monai_psscreen.referral.decisions import Decisions
+from monai_psscreen.referral.fitting import fit_policy
+from monai_psscreen.referral.review import PolicyReview
+from monai_psscreen.referral.sample import Sample, possible_classes
 from monai_psscreen.store import StoredModel
 from monai_psscreen.workflows.passes import score_dataset
 from monai_psscreen.workflows.scoring import Scored

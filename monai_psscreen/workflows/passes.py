@@ -9,8 +9,8 @@ import torch
 from tqdm import tqdm
 
 from monai_psscreen.data import FrozenFeatureDataset, photo_loader
+from monai_psscreen.data.filing.folders import is_photo
 from monai_psscreen.data.folder_dataset import examine
-from monai_psscreen.data.labels.folders import is_photo
 from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.networks.gcnet.segmenting import SegmentingNetwork
 from monai_psscreen.networks.inferer import PhotoInferer, to_device

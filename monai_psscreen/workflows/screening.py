@@ -9,15 +9,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from monai_psscreen.data.filing.dicom_ids import read_dicom_ids
+from monai_psscreen.data.filing.folders import PhotoIndex, is_photo, walk, without_suffix
+from monai_psscreen.data.filing.patients import DATE, EYE, VISIT, patients_from_names, patients_from_table
+from monai_psscreen.data.filing.roster import Roster, make_roster, patients_from_dicom
 from monai_psscreen.data.folder_dataset import OK, PhotoResult, file_stamp, fingerprint
-from monai_psscreen.data.labels.dicom_ids import read_dicom_ids
-from monai_psscreen.data.labels.folders import PhotoIndex, is_photo, walk, without_suffix
-from monai_psscreen.data.labels.patients import DATE, EYE, VISIT, patients_from_names, patients_from_table
-from monai_psscreen.data.labels.roster import Roster, make_roster, patients_from_dicom
 from monai_psscreen.data.labels.sidecars import boxes_from_folder, boxes_from_table
-from monai_psscreen.data.labels.tables import read_table
-from monai_psscreen.decisions import Decisions
+from monai_psscreen.data.tables.reading import read_table
 from monai_psscreen.errors import InputError, first_few
+from monai_psscreen.referral.decisions import Decisions
 from monai_psscreen.settings import InferenceSettings
 from monai_psscreen.store import StoredModel
 from monai_psscreen.transforms.masks import is_predicted_mask

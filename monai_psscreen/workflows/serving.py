@@ -13,9 +13,9 @@ from monai.config import KeysCollection
 from monai.data import MetaTensor
 from monai.transforms import MapTransform
 
-from monai_psscreen.decisions import Decisions
 from monai_psscreen.errors import InputError
 from monai_psscreen.model_info import ModelInfo, refuse_code
+from monai_psscreen.referral.decisions import Decisions
 from monai_psscreen.store import StoredModel
 from monai_psscreen.tasks import Task, Tasks
 from monai_psscreen.transforms.augmentation import to_unit_range

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from monai_psscreen.decisions import Decisions
 from monai_psscreen.metrics.shift import SiteShift, fires_too_often, site_shift
+from monai_psscreen.referral.decisions import Decisions
 from monai_psscreen.store import StoredModel
 
 logger = logging.getLogger(__name__)

@@ -12,17 +12,17 @@ from torch import nn
 
 from monai_psscreen.data import Collection, read_datasets
 from monai_psscreen.data.labels.annotations import keep_masks, refuse_bad_masks
-from monai_psscreen.decisions import Decisions
 from monai_psscreen.errors import InputError, did_you_mean
-from monai_psscreen.metrics.calibration import MIN_CASES
-from monai_psscreen.metrics.policy import Aim, Goal
-from monai_psscreen.metrics.sample import YES_NO_HINT, Cases, possible_classes
 from monai_psscreen.networks import embed_descriptions
 from monai_psscreen.networks.backbones.backbone import backbones_of
 from monai_psscreen.networks.backbones.pretrained import IMAGENET
 from monai_psscreen.networks.base import Embedder, ScreeningNetwork
 from monai_psscreen.networks.gcnet.segmenting import SegmentingNetwork
 from monai_psscreen.networks.lookup import network_name
+from monai_psscreen.referral.decisions import Decisions
+from monai_psscreen.referral.fitting import Aim, Goal
+from monai_psscreen.referral.sample import YES_NO_HINT, Cases, possible_classes
+from monai_psscreen.referral.thresholds import MIN_CASES
 from monai_psscreen.settings import DEFAULT_FALSE_REFERRALS, GCNetSettings, RunSettings, TrainingSettings
 from monai_psscreen.store import StoredModel, require_storable
 from monai_psscreen.tasks import DEFAULT_TASKS, OTHER_DISEASE, Tasks

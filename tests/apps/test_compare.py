@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from monai_psscreen.cli import main
-from monai_psscreen.decisions import Decisions
 from monai_psscreen.metrics.referral import referral_needs
 from monai_psscreen.metrics.scores import Scores, Visits
+from monai_psscreen.referral.decisions import Decisions
 from monai_psscreen.reports.scores_table import write_scores
 from monai_psscreen.store import StoredModel
 from monai_psscreen.tasks import DEFAULT_TASKS, Tasks

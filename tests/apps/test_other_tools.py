@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 
 from monai_psscreen import InputError
 from monai_psscreen.cli import main
-from monai_psscreen.decisions import Decisions, Scaling
+from monai_psscreen.referral.decisions import Decisions, Scaling
 from monai_psscreen.store import StoredModel
 from monai_psscreen.transforms import read_photo
 from monai_psscreen.workflows.serving import serving_config

@@ -14,8 +14,8 @@ from sklearn.metrics import roc_auc_score
 from monai_psscreen import Screener
 from monai_psscreen.apps.starter import backbone_file, shipped_policy
 from monai_psscreen.cli import main
-from monai_psscreen.decisions import Decisions
 from monai_psscreen.model_info import read_info
+from monai_psscreen.referral.decisions import Decisions
 from monai_psscreen.store import StoredModel
 from monai_psscreen.transforms import read_photo
 from tests.helpers import CONFIGS, read_csv, read_json, run, same_weights, screen, weights, write_datasets

@@ -43,6 +43,22 @@ def test_filled_rows_change_add_and_remove_labels(corrected, caplog):
     assert "4 label(s) changed by corrections" in caplog.text
 
 
+def test_a_correction_never_goes_to_a_task_that_is_only_spelt_alike(tmp_path):
+    put_photos(tmp_path / "photos", ["a.png"])
+    (tmp_path / "labels.csv").write_text("image,G\na,0")
+
+    def corrected(task, labelled):
+        (tmp_path / "sheet.csv").write_text(f"dataset,image,task,label\nclinic,a.png,{task},1")
+        entry = {"name": "clinic", "images": "photos", "table": "labels.csv", "corrections": "sheet.csv"}
+        entry["labels"] = dict.fromkeys(labelled, "G")
+        return labels(read_datasets(write_datasets(tmp_path / "datasets.yaml", entry, tasks={"Glaucoma": {}})))["a.png"]
+
+    assert corrected("glaucoma", ["Glaucoma"]) == {"Glaucoma": (1,)}
+    assert corrected("glaucoma", ["glaucoma", "Glaucoma"]) == {"glaucoma": (1,), "Glaucoma": (0,)}
+    with pytest.raises(InputError, match=r"'GLAUCOMA' may mean the tasks glaucoma, Glaucoma.*row 2"):
+        corrected("GLAUCOMA", ["glaucoma", "Glaucoma"])
+
+
 def test_a_sheet_that_agrees_changes_nothing(corrected, read):
     collection = corrected("clinic,a.png,glaucoma,1", "clinic,b.png,glaucoma,")
     assert collection.corrected == {"clinic": 0}

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 
 from monai_psscreen import InputError
 from monai_psscreen.data import read_datasets
-from monai_psscreen.data.labels import folders
-from monai_psscreen.data.labels.folders import PhotoIndex, walk
+from monai_psscreen.data.filing import folders
+from monai_psscreen.data.filing.folders import PhotoIndex, walk
 from monai_psscreen.data.labels.sidecars import Sidecars
-from monai_psscreen.data.labels.tables import MAX_LINE_LENGTH, MAX_LINES, read_table
+from monai_psscreen.data.tables.reading import MAX_LINE_LENGTH, MAX_LINES, read_table
 from monai_psscreen.transforms.readers import dicom
 from monai_psscreen.transforms.readers.reading import read_photo
 

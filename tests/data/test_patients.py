@@ -6,11 +6,11 @@ import pytest
 from pydicom import uid
 
 from monai_psscreen import InputError
-from monai_psscreen.data.labels.dates import from_typed
-from monai_psscreen.data.labels.dicom_ids import read_dicom_ids
-from monai_psscreen.data.labels.folders import PhotoIndex
-from monai_psscreen.data.labels.patients import DETAILS, patients_from_names, patients_from_table
-from monai_psscreen.data.labels.sides import side_of_name
+from monai_psscreen.data.filing.dates import from_typed
+from monai_psscreen.data.filing.dicom_ids import read_dicom_ids
+from monai_psscreen.data.filing.folders import PhotoIndex
+from monai_psscreen.data.filing.patients import DETAILS, patients_from_names, patients_from_table
+from monai_psscreen.data.filing.sides import side_of_name
 from tests.helpers import put_photos
 from tests.photo_formats import dicom_dataset
 

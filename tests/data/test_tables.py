@@ -3,7 +3,7 @@ import pytest
 import xlwt
 
 from monai_psscreen import InputError
-from monai_psscreen.data.labels.tables import read_table
+from monai_psscreen.data.tables.reading import read_table
 
 ROWS = [{"image": "001", "G": "1"}, {"image": "0709652336e2", "G": "NA"}]
 

@@ -11,11 +11,11 @@ from onnx import TensorProto, helper
 
 from monai_psscreen.apps.export import _avoid_runtime_faults
 from monai_psscreen.data.folder_dataset import PhotoResult
-from monai_psscreen.decisions import Decisions
 from monai_psscreen.engines import PhotoInferer
 from monai_psscreen.metrics.agreement import agreement
 from monai_psscreen.networks import ProbeNet, TwoViewNet
 from monai_psscreen.networks.robust.views import EyeView
+from monai_psscreen.referral.decisions import Decisions
 from monai_psscreen.store import StoredModel, describe
 from monai_psscreen.tasks import DEFAULT_TASKS
 from monai_psscreen.workflows.kept import KeptPhotos

@@ -11,13 +11,13 @@ from PIL import Image
 from pydicom import uid
 
 from monai_psscreen import Screener
+from monai_psscreen.data.filing.patients import Filing
+from monai_psscreen.data.filing.roster import make_roster
 from monai_psscreen.data.folder_dataset import PhotoResult
-from monai_psscreen.data.labels.patients import Filing
-from monai_psscreen.data.labels.roster import make_roster
-from monai_psscreen.decisions import Decisions
-from monai_psscreen.metrics.visits import NO_REFERRAL, REFER, RETAKE
-from monai_psscreen.reports.predictions import Predictions
+from monai_psscreen.referral.decisions import Decisions
+from monai_psscreen.referral.visits import NO_REFERRAL, REFER, RETAKE
 from monai_psscreen.store import StoredModel
+from monai_psscreen.workflows.predictions import Predictions
 from tests.helpers import evaluate, fundus, read_csv, read_json, screen
 from tests.photo_formats import dicom
 

@@ -10,11 +10,11 @@ from PIL import Image
 
 from monai_psscreen import Screener
 from monai_psscreen.data.synthetic import Camera, draw_fundus
-from monai_psscreen.decisions import Decisions
 from monai_psscreen.methods.robust import _task_priors
-from monai_psscreen.metrics.policy import Aim, fit_policy
-from monai_psscreen.metrics.sample import Sample
 from monai_psscreen.networks import TwoViewNet
+from monai_psscreen.referral.decisions import Decisions
+from monai_psscreen.referral.fitting import Aim, fit_policy
+from monai_psscreen.referral.sample import Sample
 from monai_psscreen.store import StoredModel
 from monai_psscreen.tasks import DEFAULT_TASKS, Task, Tasks
 from monai_psscreen.transforms import prepare_photo

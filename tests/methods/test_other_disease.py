@@ -10,11 +10,11 @@ from PIL import Image
 
 from monai_psscreen import InputError, Screener
 from monai_psscreen.data.synthetic import Camera, draw_fundus
-from monai_psscreen.decisions import Decisions
-from monai_psscreen.metrics.policy import Aim, fit_policy
-from monai_psscreen.metrics.referral_budget import cuts_within_budget
-from monai_psscreen.metrics.sample import Cases, Sample
 from monai_psscreen.networks.meters.lesion_meter import LesionMeter
+from monai_psscreen.referral.budget import cuts_within_budget
+from monai_psscreen.referral.decisions import Decisions
+from monai_psscreen.referral.fitting import Aim, fit_policy
+from monai_psscreen.referral.sample import Cases, Sample
 from monai_psscreen.store import StoredModel
 from monai_psscreen.tasks import STANDARD_TASKS, Tasks
 from monai_psscreen.transforms import prepare_photo

@@ -7,14 +7,14 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest, norm
 from sklearn.metrics import cohen_kappa_score, f1_score, roc_auc_score
 
-from monai_psscreen.decisions import Decisions
 from monai_psscreen.metrics import compute_screening_metrics
 from monai_psscreen.metrics.bootstrap import bootstrap, exact_interval
-from monai_psscreen.metrics.calibration import fit_scaling
 from monai_psscreen.metrics.clinical import ClinicalMetrics, calibration_slope
 from monai_psscreen.metrics.referral import referral_needs
 from monai_psscreen.metrics.scores import Need, Scores, TaskScores
 from monai_psscreen.metrics.weighted import auc, paper_metrics, screening_metrics
+from monai_psscreen.referral.decisions import Decisions
+from monai_psscreen.referral.thresholds import fit_scaling
 from monai_psscreen.tasks import DEFAULT_TASKS, Tasks
 
 DR = "diabetic_retinopathy"

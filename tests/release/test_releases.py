@@ -16,7 +16,7 @@ from monai import bundle as zoo
 
 from monai_psscreen import InputError
 from monai_psscreen.cli import main
-from monai_psscreen.decisions import Decisions
+from monai_psscreen.referral.decisions import Decisions
 from monai_psscreen.settings import TrainingSettings
 from monai_psscreen.store import StoredModel
 from monai_psscreen.workflows.runs import RUN_VERSION, run_version

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
-from monai_psscreen.decisions import Decisions
+from monai_psscreen.referral.decisions import Decisions
 from monai_psscreen.store import StoredModel
 from monai_psscreen.utils.spreadsheet import write_csv
 from tests.helpers import screen, write_datasets

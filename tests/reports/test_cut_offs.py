@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from monai_psscreen.decisions import Decisions
+from monai_psscreen.referral.decisions import Decisions
 from monai_psscreen.reports.cut_offs import chances, cut_offs, describe_diseases
 from monai_psscreen.tasks import DEFAULT_TASKS, Task, Tasks
 

@@ -10,8 +10,8 @@ from PIL import Image, ImageOps
 
 from monai_psscreen import InputError
 from monai_psscreen.data import read_datasets
-from monai_psscreen.decisions import Decisions
 from monai_psscreen.model_info import CalibrationInfo
+from monai_psscreen.referral.decisions import Decisions
 from monai_psscreen.reports.model_card import write_model_card
 from monai_psscreen.store import StoredModel
 from tests.helpers import evaluate, read_csv, read_json, screen, write_datasets

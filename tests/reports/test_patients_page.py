@@ -18,10 +18,11 @@ from monai_psscreen.data import folder_dataset
 from monai_psscreen.data.folder_dataset import PhotoResult
 from monai_psscreen.data.synthetic import GRADES, Camera, draw_fundus
 from monai_psscreen.networks import TwoViewNet
-from monai_psscreen.reports.predictions import Predictions
+from monai_psscreen.reports.pictures import Pictures
 from monai_psscreen.reports.screening_page import write_screening_page
 from monai_psscreen.settings import InferenceSettings
 from monai_psscreen.tasks import DEFAULT_TASKS, Task, Tasks
+from monai_psscreen.workflows.predictions import Predictions
 from monai_psscreen.workflows.screening import open_screening
 from tests.helpers import put_photos, read_csv, screen
 
@@ -102,7 +103,7 @@ def with_logits(root, folder, logits, *, grey=None):
     ]
     job.journal.append(results)
     predictions = Predictions(list(job.journal.read().values()), job.model, job.decisions, roster=job.roster)
-    write_screening_page(folder / "report.html", job, predictions, [])
+    write_screening_page(folder / "report.html", predictions, job.settings, Pictures(job, predictions).draw)
     return folder
 
 

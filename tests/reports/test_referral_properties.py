@@ -9,13 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from monai_psscreen import InputError
+from monai_psscreen.data.filing.folders import PhotoIndex
+from monai_psscreen.data.filing.patients import patients_from_table
+from monai_psscreen.data.filing.roster import make_roster
 from monai_psscreen.data.folder_dataset import UNREADABLE, PhotoResult
-from monai_psscreen.data.labels.folders import PhotoIndex
-from monai_psscreen.data.labels.patients import patients_from_table
-from monai_psscreen.data.labels.roster import make_roster
-from monai_psscreen.metrics.visits import NO_REFERRAL, REFER
-from monai_psscreen.reports.predictions import Predictions
+from monai_psscreen.referral.visits import NO_REFERRAL, REFER
 from monai_psscreen.store import StoredModel
+from monai_psscreen.workflows.predictions import Predictions
 
 CLEAR, DISEASED, UNNAMED = "clear", "diseased", "unnamed"
 PATIENTS = ["007", "7", "ab1", "AB1", "=2+2", "12E45", "Zoë, J."]

@@ -11,13 +11,14 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from monai_psscreen.data.folder_dataset import PhotoResult
-from monai_psscreen.decisions import Decisions
+from monai_psscreen.referral.decisions import Decisions
 from monai_psscreen.reports import pictures
-from monai_psscreen.reports.predictions import Predictions
+from monai_psscreen.reports.pictures import Pictures
 from monai_psscreen.reports.screening_page import write_screening_page
 from monai_psscreen.settings import InferenceSettings
 from monai_psscreen.store import StoredModel
 from monai_psscreen.utils.previews import jpeg_uri
+from monai_psscreen.workflows.predictions import Predictions
 from monai_psscreen.workflows.screening import open_screening
 from tests.helpers import fundus, put_photos, read_csv, screen
 
@@ -115,7 +116,7 @@ def test_urgency_orders_the_list_and_hands_out_large_photos_and_heatmaps(trained
     predictions = Predictions(
         list(job.journal.read().values()), job.model, Decisions(), roster=job.roster, one_eye=True
     )
-    write_screening_page(tmp_path / "report.html", job, predictions, [])
+    write_screening_page(tmp_path / "report.html", predictions, job.settings, Pictures(job, predictions).draw)
 
     page = visit(tmp_path)
     rows = {row["patient"]: row["reasons"] for row in page.evaluate(ROWS)}

@@ -10,7 +10,7 @@ from PIL import Image
 
 from monai_psscreen import cli
 from monai_psscreen.data import read_datasets
-from monai_psscreen.metrics.visits import NO_REFERRAL, REFER, RETAKE
+from monai_psscreen.referral.visits import NO_REFERRAL, REFER, RETAKE
 from monai_psscreen.service.monthly import write_monthly_page
 from monai_psscreen.service.record import Record
 from monai_psscreen.service.trends import months_by_camera

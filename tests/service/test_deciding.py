@@ -11,7 +11,7 @@ from PIL import Image
 from pydicom import dcmread, uid
 
 from monai_psscreen import InputError, Screener, cli
-from monai_psscreen.metrics.visits import NO_REFERRAL, REFER, RETAKE
+from monai_psscreen.referral.visits import NO_REFERRAL, REFER, RETAKE
 from monai_psscreen.service import inbox, scorer
 from monai_psscreen.service.record import Record
 from monai_psscreen.store import StoredModel

@@ -17,7 +17,7 @@ from pydicom import dcmread, uid
 from pydicom.encaps import encapsulate
 
 from monai_psscreen import InputError
-from monai_psscreen.metrics.visits import NO_REFERRAL, REFER, RETAKE
+from monai_psscreen.referral.visits import NO_REFERRAL, REFER, RETAKE
 from monai_psscreen.service.loop import run_service
 from monai_psscreen.service.options import Options
 from tests.service.peers import (

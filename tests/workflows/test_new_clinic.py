@@ -13,8 +13,8 @@ from monai_psscreen.cli import main
 from monai_psscreen.data.folder_dataset import PhotoResult
 from monai_psscreen.data.synthetic import Camera
 from monai_psscreen.metrics.shift import Reference, fires_too_often, site_shift
-from monai_psscreen.reports.predictions import OUTLYING, Predictions
 from monai_psscreen.store import StoredModel
+from monai_psscreen.workflows.predictions import OUTLYING, Predictions
 from tests.helpers import evaluate, read_csv, read_json, run, screen, write_datasets
 
 TASKS = "normal", "glaucoma", "cataract", "amd", "diabetic_retinopathy"

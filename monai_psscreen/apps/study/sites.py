@@ -14,11 +14,11 @@ from monai_psscreen.apps.study.results import summary_cell
 from monai_psscreen.apps.study.runs import Run
 from monai_psscreen.apps.study.study_file import Places, Study, plan_runs
 from monai_psscreen.data import Collection
-from monai_psscreen.decisions import default_grade
 from monai_psscreen.errors import InputError
 from monai_psscreen.metrics.bootstrap import Estimate, bootstrap
 from monai_psscreen.metrics.summary import Key, Statistics, paper_statistics
 from monai_psscreen.metrics.weighted import paper_metrics, screening_metrics
+from monai_psscreen.referral.decisions import default_grade
 from monai_psscreen.reports.scores_table import read_scores
 from monai_psscreen.reports.study_tables import Cell, Row
 

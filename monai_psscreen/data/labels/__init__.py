@@ -1,1 +1,1 @@
-"""Reading and checking what users give beside their photos: datasets files, tables, masks, boxes, patients."""
+"""The datasets file: its labels, masks and boxes, its splits, and the checks on them."""

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from monai_psscreen.data.filing.folders import PhotoIndex
 from monai_psscreen.data.labels.cells import CellReader, expected, read_class
 from monai_psscreen.data.labels.datasets_file import DatasetSpec
-from monai_psscreen.data.labels.folders import PhotoIndex
 from monai_psscreen.data.labels.records import Findings
-from monai_psscreen.data.labels.tables import read_table
+from monai_psscreen.data.tables.reading import read_table
 from monai_psscreen.errors import did_you_mean, first_few
 from monai_psscreen.tasks import Label, Tasks
 from monai_psscreen.utils.spreadsheet import from_text
@@ -40,6 +40,7 @@ class Corrections:
     def __init__(self, spec: DatasetSpec, datasets: Collection[DatasetSpec], tasks: Tasks, findings: Findings) -> None:
         self._spec = spec
         self._tasks = tasks
+        self._labelled = {task for dataset in datasets for task in dataset.labels}
         self._findings = findings
         self._rows = [row for sheet in dict.fromkeys(spec.corrections) for row in self._read(sheet, datasets)]
         self._by_file: dict[Path, list[_Row]] = defaultdict(list)
@@ -48,14 +49,13 @@ class Corrections:
         table = read_table(sheet, _COLUMNS)
         table.refuse_joined_rows()
         sharing = [other for other in datasets if sheet.resolve() in map(Path.resolve, other.corrections)]
-        task_names = by_spelling(self._tasks)
         filled = [(number, cells) for number, cells in table.rows if cells["label"]]
         owners = {
             cell: _owners(from_text(cell), sharing, datasets) for cell in {cells["dataset"] for _, cells in filled}
         }
         for number, cells in filled:
             where, dataset, task = f"{sheet.name}, row {number}", from_text(cells["dataset"]), cells["task"]
-            own = owners[cells["dataset"]]
+            own, tasks = owners[cells["dataset"]], self._tasks_meant(task)
             if not dataset:
                 self._fault("a label has no dataset. Fill the column", where)
             elif not own and self._spec.name == sharing[0].name:
@@ -67,10 +67,18 @@ class Corrections:
                 continue
             elif len(own) > 1:
                 self._fault(f"{dataset!r} may mean {first_few(own)}. Write one of them in the column dataset", where)
-            elif fold(task) not in task_names:
+            elif not tasks:
                 self._fault(f"unknown task {task!r}.{did_you_mean(task, self._tasks)} Correct the row", where)
+            elif len(tasks) > 1:
+                self._fault(f"{task!r} may mean the tasks {first_few(tasks)}. Write one of them exactly", where)
             else:
-                yield _Row(where=where, image=cells["image"], task=task_names[fold(task)], cell=cells["label"])
+                yield _Row(where=where, image=cells["image"], task=tasks[0], cell=cells["label"])
+
+    def _tasks_meant(self, cell: str) -> list[str]:
+        """A user's ``Glaucoma`` may stand beside the default ``glaucoma``. One that some dataset labels comes first."""
+        alike = [name for name in self._tasks if fold(cell) in by_spelling([name])]
+        alike = [name for name in alike if name in self._labelled] or alike
+        return [cell] if cell in alike else alike
 
     def match(self, index: PhotoIndex) -> set[str]:
         """Find the rows' photos in a folder of the dataset, and return their names."""

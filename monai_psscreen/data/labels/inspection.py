@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
+from monai_psscreen.data.filing.sides import side_of_name
 from monai_psscreen.data.labels.annotations import mask_problems
 from monai_psscreen.data.labels.checks import disagreements
 from monai_psscreen.data.labels.collection import Collection
 from monai_psscreen.data.labels.confounding import Look, confounded_labels, look_of
 from monai_psscreen.data.labels.records import Problem, Record
-from monai_psscreen.data.labels.sides import side_of_name
 from monai_psscreen.errors import first_few
 from monai_psscreen.transforms.preparation import Region, prepare_photo
 from monai_psscreen.transforms.quality import cause_of, doubt

@@ -8,7 +8,7 @@ from monai_psscreen.data.labels.cells import fold_term
 from monai_psscreen.data.labels.corrections import Corrections
 from monai_psscreen.data.labels.datasets_file import DatasetSpec
 from monai_psscreen.data.labels.records import Findings, Record
-from monai_psscreen.data.labels.tables import WORKBOOK_SUFFIXES
+from monai_psscreen.data.tables.reading import WORKBOOK_SUFFIXES
 from monai_psscreen.errors import first_few
 from monai_psscreen.tasks import NORMAL, Label, Tasks
 from monai_psscreen.utils.text import fold, fold_value

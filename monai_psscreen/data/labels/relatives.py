@@ -4,9 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
-from monai_psscreen.data.labels.folders import without_suffix
+from monai_psscreen.data.filing.folders import without_suffix
+from monai_psscreen.data.filing.sides import side_of_cell
 from monai_psscreen.data.labels.records import Record
-from monai_psscreen.data.labels.sides import side_of_cell
 from monai_psscreen.utils.text import fold
 
 _SIDE = re.compile(r"(left|right|(?<![^\W\d_])(?:o[sd]|[lr]e?))(?:eye)?(?![^\W\d_])")

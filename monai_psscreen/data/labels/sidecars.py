@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
-from monai_psscreen.data.labels.folders import PhotoIndex, is_photo, may_be_photo, walk, without_suffix
-from monai_psscreen.data.labels.tables import Table
+from monai_psscreen.data.filing.folders import PhotoIndex, is_photo, may_be_photo, walk, without_suffix
+from monai_psscreen.data.tables.reading import Table
 from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.transforms.preparation import Region
 from monai_psscreen.utils.inputs import require_file

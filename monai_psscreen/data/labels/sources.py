@@ -8,16 +8,16 @@ from pathlib import Path, PurePosixPath
 
 import regex
 
+from monai_psscreen.data.filing.dicom_ids import DicomIds, read_dicom_ids
+from monai_psscreen.data.filing.folders import PhotoIndex, is_photo, may_be_photo, resembling, walk
+from monai_psscreen.data.filing.patients import why_no_id
 from monai_psscreen.data.labels.annotations import Annotations
 from monai_psscreen.data.labels.cells import read_split
 from monai_psscreen.data.labels.corrections import Corrections
 from monai_psscreen.data.labels.datasets_file import DatasetSpec, read_weight
-from monai_psscreen.data.labels.dicom_ids import DicomIds, read_dicom_ids
-from monai_psscreen.data.labels.folders import PhotoIndex, is_photo, may_be_photo, resembling, walk
 from monai_psscreen.data.labels.label_columns import LabelColumns
-from monai_psscreen.data.labels.patients import why_no_id
 from monai_psscreen.data.labels.records import Findings, Record
-from monai_psscreen.data.labels.tables import Row, Table, read_table
+from monai_psscreen.data.tables.reading import Row, Table, read_table
 from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.tasks import Tasks
 from monai_psscreen.utils.inputs import NamePattern

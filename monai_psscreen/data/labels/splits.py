@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
+from monai_psscreen.data.filing.folders import without_suffix
 from monai_psscreen.data.labels.cells import SPLITS, read_split
-from monai_psscreen.data.labels.folders import without_suffix
 from monai_psscreen.data.labels.records import Findings, Record
 from monai_psscreen.utils.text import fold
 

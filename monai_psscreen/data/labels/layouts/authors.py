@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from monai_psscreen.data.filing.folders import PhotoIndex, without_suffix
 from monai_psscreen.data.labels.cells import SPLITS
 from monai_psscreen.data.labels.datasets_file import DatasetSpec
-from monai_psscreen.data.labels.folders import PhotoIndex, without_suffix
 from monai_psscreen.data.labels.layouts.download import GRADES, Download
 from monai_psscreen.data.labels.layouts.odir import three_classes
 from monai_psscreen.data.labels.sources import LEFT_OUT, Source
-from monai_psscreen.data.labels.tables import Row, Table, read_table
+from monai_psscreen.data.tables.reading import Row, Table, read_table
 from monai_psscreen.errors import InputError
 from monai_psscreen.utils.text import fold, fold_value
 

@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from monai_psscreen.data.filing.folders import walk
 from monai_psscreen.data.labels.datasets_file import DatasetSpec, LabelSpec
-from monai_psscreen.data.labels.folders import walk
 from monai_psscreen.data.labels.sources import Source
-from monai_psscreen.data.labels.tables import WORKBOOK_SUFFIXES, Row, Table, read_grid
+from monai_psscreen.data.tables.reading import WORKBOOK_SUFFIXES, Row, Table, read_grid
 from monai_psscreen.errors import InputError
 
 # Declaring the grades says that 1 is a grade, even in a sample that holds no higher one.

@@ -5,7 +5,7 @@ from pathlib import Path
 from monai_psscreen.data.labels.cells import split_terms
 from monai_psscreen.data.labels.layouts.download import GRADES, Download
 from monai_psscreen.data.labels.sources import LEFT_OUT, Source
-from monai_psscreen.data.labels.tables import Row, Table, read_table
+from monai_psscreen.data.tables.reading import Row, Table, read_table
 from monai_psscreen.errors import InputError
 
 _KEYWORDS = {

@@ -6,7 +6,7 @@ from typing import Any
 
 from monai_psscreen.data.labels.layouts.download import ANNOTATIONS, GRADES, Download, headerless
 from monai_psscreen.data.labels.sources import LEFT_OUT, Source
-from monai_psscreen.data.labels.tables import Table, read_table
+from monai_psscreen.data.tables.reading import Table, read_table
 
 _DR = "diabetic_retinopathy"
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from monai_psscreen.metrics.visits import NO_REFERRAL, REFER, RETAKE, Outcome, Photo, VisitId, decide_visits
+from monai_psscreen.referral.visits import NO_REFERRAL, REFER, RETAKE, Outcome, Photo, VisitId, decide_visits
 
 
 def photos(text, prefix=""):

@@ -13,23 +13,21 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from monai.bundle import ConfigParser
 
 from monai_psscreen import __version__
-from monai_psscreen.apps.init import copy_bundle
-from monai_psscreen.apps.licence import APACHE, hub_fields, weights_licence, write_licence
-from monai_psscreen.apps.vendoring import oldest_versions, vendor_package
-from monai_psscreen.bundle_support.config import installed_configs, texts
+from monai_psscreen.apps.pack.configs import shared_info, wiring_of, write_packed_configs
+from monai_psscreen.apps.pack.licence import APACHE, hub_fields, weights_licence, write_licence
+from monai_psscreen.apps.pack.vendoring import oldest_versions, vendor_package
+from monai_psscreen.bundle_support.config import texts
 from monai_psscreen.errors import InputError, first_few
-from monai_psscreen.model_info import refuse_code
 from monai_psscreen.reports.model_card import write_model_card
-from monai_psscreen.store import ModelInfo, Origin, StoredModel
+from monai_psscreen.store import ModelInfo, StoredModel
 from monai_psscreen.tasks import Tasks
 from monai_psscreen.utils.files import copy_file, write_json, write_text, writing
 from monai_psscreen.utils.local_paths import LOCAL, local_paths, without_paths
 from monai_psscreen.utils.results import sole_writer, unused_path
-from monai_psscreen.workflows.runs import WIRING, seen_fingerprints, share_record
-from monai_psscreen.workflows.serving import served_channels, serving_config
+from monai_psscreen.workflows.runs import seen_fingerprints, share_record
+from monai_psscreen.workflows.serving import served_channels
 
 _LARGE_FILE_BYTES = 25 * 10**6
 _HUB_SCHEMA = "meta_schema_hf_20250321.json"
@@ -47,7 +45,7 @@ def pack(
     hub_repo: str | None = None,
 ) -> None:
     model = StoredModel(bundle)
-    info = _shared_info(model)
+    info = shared_info(model)
     licence = weights_licence(info.origin, licence)
     if licence != APACHE:
         info = info.with_origin(weights_licence=licence)
@@ -60,8 +58,9 @@ def pack(
     if hub_repo is not None and not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", hub_repo, re.ASCII):
         raise InputError(f"--hub-repo: expected an owner and a name such as you/fundus_screening, got {hub_repo!r}.")
     evaluations = _evaluations(model, metrics)
+    is_large = model.weights_path.stat().st_size > _LARGE_FILE_BYTES
     hidden: list[str] = []
-    without_paths(_wiring(model), hidden)
+    without_paths(wiring_of(model), hidden)
     _refuse_paths(json.dumps(info.network.arguments, ensure_ascii=False), "The network's arguments in model.json")
 
     with writing(output):
@@ -79,21 +78,12 @@ def pack(
             write_model_card(folder / "docs", info, evaluations, name=output.name, authors=authors)
             write_licence(folder, licence)
             _write_hub_files(folder, licence, hub_repo)
-            vendor_package(folder / "scripts", _copy_template)
-            is_large = model.weights_path.stat().st_size > _LARGE_FILE_BYTES
+            vendor_package(folder / "scripts")
             if is_large:
                 entry = {"path": "models/model.pt", "url": weights_url or "", "hash_val": info.weights_sha256}
-                write_text(
-                    folder / "large_files.yml", yaml.safe_dump({"large_files": [entry | {"hash_type": "sha256"}]})
-                )
-            zipped = Path(shutil.make_archive(f"{scratch}/archive", "zip", scratch, output.name))
-            if archive.exists():
-                earlier = archive.replace(unused_path(archive.with_stem(f"{archive.stem}_earlier")))
-                print(f"There was a {archive.name} already. It is now {earlier}.")
-            zipped.replace(archive)
-            if output.exists():
-                output.rmdir()
-            folder.replace(output)
+                entry["hash_type"] = "sha256"
+                write_text(folder / "large_files.yml", yaml.safe_dump({"large_files": [entry]}))
+            _publish(folder, output, archive)
 
     print(f"Packed {output} and {archive}. Read docs/README.md and docs/data_license.txt in it before you share it.")
     print(f"It says that the weights are under {licence}.")
@@ -107,14 +97,16 @@ def pack(
         print("The weights are over 25 MB. For the zoo, upload models/model.pt and put its address in large_files.yml.")
 
 
-def write_packed_configs(folder: Path, model: StoredModel) -> None:
-    """Write the installed bundle, with its configs fitted to this model."""
-    _copy_template(folder, model.info.family)
-    _fit_configs(folder / "configs", _shared_info(model), without_paths(_wiring(model), []))
-
-
-def _shared_info(model: StoredModel) -> ModelInfo:
-    return model.info.model_copy(update={"origin": _shared_origin(model.info.origin), "as_trained": None})
+def _publish(folder: Path, output: Path, archive: Path) -> None:
+    """Zip the finished folder, and move both to where the user wants them."""
+    zipped = Path(shutil.make_archive(str(folder.parent / "archive"), "zip", folder.parent, folder.name))
+    if archive.exists():
+        earlier = archive.replace(unused_path(archive.with_stem(f"{archive.stem}_earlier")))
+        print(f"There was a {archive.name} already. It is now {earlier}.")
+    zipped.replace(archive)
+    if output.exists():
+        output.rmdir()
+    folder.replace(output)
 
 
 @contextmanager
@@ -125,28 +117,6 @@ def _scratch(folder: Path) -> Iterator[Path]:
         yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
-
-
-def _copy_template(folder: Path, family: str) -> None:
-    """Without its datasets files: in a source checkout, the user may have filled those in."""
-    copy_bundle(folder, model=family, with_datasets=False)
-    for path in folder.glob("configs/**/*.json"):  # The zoo demands an indent of four.
-        write_json(path, json.loads(path.read_bytes()))
-    example = {"name": "my_clinic", "images": "photos", "table": "labels.csv", "patient": "patient"}
-    write_text(
-        folder / "datasets.yaml",
-        yaml.safe_dump({"datasets": [example | {"labels": {"glaucoma": "glaucoma"}}]}, sort_keys=False),
-    )
-
-
-def _shared_origin(origin: Origin) -> Origin:
-    """These settings may be relative paths, which look like any other name."""
-    local = {key: LOCAL for key in ("pretrained", "finetune") if isinstance(origin.settings.get(key), str)}
-    if "text_encoder" in origin.settings and not origin.text_encoder_from_hub:
-        local["text_encoder"] = LOCAL
-    earlier = origin.finetuned_from and _shared_origin(origin.finetuned_from)
-    shared = origin.model_copy(update={"run": None, "settings": origin.settings | local, "finetuned_from": earlier})
-    return Origin.model_validate(without_paths(shared.model_dump(mode="json"), []))
 
 
 def _refuse_paths(code: str, source: str) -> None:
@@ -177,48 +147,9 @@ def _evaluations(model: StoredModel, given: Path | None) -> list[dict[str, Any]]
     return [content for content in found if content["split"] == "test" and not content["photos_trained_on"]]
 
 
-def _fit_configs(folder: Path, info: ModelInfo, wiring: dict[str, Any]) -> None:
-    """``monai.bundle.load`` builds ``network_def`` with no ``bundle_root``, so its arguments must be literal."""
-    train = ConfigParser(json.loads((folder / "train.json").read_bytes()))
-    recipe = info.origin.settings | info.origin.method_options | {"image_size": info.image_size}
-    recipe |= {key: value for key, value in info.network.arguments.items() if key in recipe}
-    recipe.pop("held_out_sites", None)  # These name the publisher's sites, which the next user lacks.
-    refuse_code(recipe, "model.json: origin.settings")
-    # The recipe's values go where a config has a top-level key for them: a setting, or an option of an overlay.
-    options = {key for key, value in wiring.items() if isinstance(value, str | int | float)}
-    plain = options | (train["settings"].keys() & train.get().keys())
-    train.update(wiring)
-    train.update({key: value for key, value in recipe.items() if key in plain and value != LOCAL})
-    for start in ("network#network", "network#network#network"):
-        if train.get(start) == "@network_def":  # The literal one would lack pretrained weights and text.
-            train[start] = train["network_def"]
-            weights = train.get(f"{start}#pretrained")
-            if isinstance(weights, str) and not weights.startswith(("$", "@")):
-                train[f"{start}#pretrained"] = "$@settings.pretrained"
-            break
-    write_json(folder / "train.json", train.get())
-    # The zoo's guide asks every train.json to name its output_dir.
-    additions = {"train": {"output_dir": "$str(@bundle_root) + '/runs'"}, "evaluate": {}}
-    for name, added in (additions | {"inference": serving_config(info)}).items():
-        path = folder / f"{name}.json"
-        write_json(path, json.loads(path.read_bytes()) | added | {"network_def": info.network_config()})
-
-
-def _wiring(model: StoredModel) -> dict[str, Any]:
-    """How the run differed from ``train.json``. Without its record, the overlay of the model's method stands in."""
-    origin = model.info.origin
-    path = model.bundle_root / "runs" / str(origin.run) / WIRING
-    if path.is_file():
-        return json.loads(path.read_bytes())
-    for name, overlay in installed_configs(model.info.family).items():
-        if name != "train.json" and overlay.get("method", {}).get("_target_", "").endswith(f".{origin.method}"):
-            return {key: value for key, value in overlay.items() if key not in origin.settings}
-    return {}
-
-
 def _copy_scripts(model: StoredModel, folder: Path) -> None:
     """The user's own modules that hold the network, or that the wiring names."""
-    for text in texts([model.info.network.name, _wiring(model)]):
+    for text in texts([model.info.network.name, wiring_of(model)]):
         match = re.fullmatch(r"(scripts(?:\.\w+)+)\.\w+", text)
         if match:
             name = Path(*match[1].split(".")).with_suffix(".py")

@@ -3,8 +3,8 @@
 import re
 from pathlib import PurePosixPath
 
-from monai_psscreen.data.labels.folders import without_suffix
-from monai_psscreen.metrics.visits import LEFT, RIGHT
+from monai_psscreen.data.filing.folders import without_suffix
+from monai_psscreen.referral.visits import LEFT, RIGHT
 from monai_psscreen.utils.text import fold
 
 _SIDES = {

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import binomtest
 
-from monai_psscreen.decisions import Decisions
-from monai_psscreen.metrics.calibration import MIN_CASES
-from monai_psscreen.metrics.policy import Aim
 from monai_psscreen.metrics.referral import REFERRAL
-from monai_psscreen.metrics.sample import Cases, Sample
+from monai_psscreen.referral.decisions import Decisions
+from monai_psscreen.referral.fitting import Aim
+from monai_psscreen.referral.sample import Cases, Sample
+from monai_psscreen.referral.thresholds import MIN_CASES
 from monai_psscreen.tasks import NORMAL, OTHER_DISEASE, Tasks
 
 # Referring more than this share of the photos without a finding is referring nearly everyone.

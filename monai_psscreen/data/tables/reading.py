@@ -10,8 +10,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from monai_psscreen.data.labels.headers import SEARCHED_ROWS, Header, find_headers
-from monai_psscreen.data.labels.workbooks import MAX_TABLE_BYTES, Grid, read_sheets
+from monai_psscreen.data.tables.headers import SEARCHED_ROWS, Header, find_headers
+from monai_psscreen.data.tables.workbooks import MAX_TABLE_BYTES, Grid, read_sheets
 from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.utils.inputs import require_file
 from monai_psscreen.utils.text import fold

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from monai_psscreen.metrics.calibration import MIN_CASES
+from monai_psscreen.referral.thresholds import MIN_CASES
 from monai_psscreen.tasks import NORMAL, Task, Tasks
 
 YES_NO_HINT = (

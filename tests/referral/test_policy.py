@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from sklearn.metrics import f1_score
 
 from monai_psscreen import InputError
-from monai_psscreen.decisions import Decisions
-from monai_psscreen.metrics.calibration import f1_cut, sensitive_cut
-from monai_psscreen.metrics.policy import Aim, fit_policy
-from monai_psscreen.metrics.policy_review import PolicyReview
-from monai_psscreen.metrics.sample import Sample
+from monai_psscreen.referral.decisions import Decisions
+from monai_psscreen.referral.fitting import Aim, fit_policy
+from monai_psscreen.referral.review import PolicyReview
+from monai_psscreen.referral.sample import Sample
+from monai_psscreen.referral.thresholds import f1_cut, sensitive_cut
 from monai_psscreen.tasks import DEFAULT_TASKS, Task, Tasks
 
 DR = "diabetic_retinopathy"

@@ -1,4 +1,4 @@
-"""Fitting one task's probabilities, threshold and cut points. ``policy.py`` puts them together."""
+"""Fitting one task's probabilities, threshold and cut points. ``fitting.py`` puts them together."""
 
 import numpy as np
 from scipy.optimize import brentq, minimize
@@ -6,7 +6,7 @@ from scipy.special import expit
 from scipy.stats import t as student
 from sklearn.metrics import roc_curve
 
-from monai_psscreen.decisions import Scaling, log_odds
+from monai_psscreen.referral.decisions import Scaling, log_odds
 from monai_psscreen.tasks import Task
 
 # Fewer positives or negatives than this say too little to teach a task or to move its threshold.

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from monai_psscreen.metrics.sample import Cases
+from monai_psscreen.referral.sample import Cases
 
 _MIN_HEALTHY = 30
 _PRICES = (0, *np.geomspace(0.05, 30, 90))

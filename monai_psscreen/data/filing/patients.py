@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
-from monai_psscreen.data.labels.dates import from_typed
-from monai_psscreen.data.labels.folders import PhotoIndex, may_be_photo
-from monai_psscreen.data.labels.sides import side_of_cell, side_of_name, side_within
-from monai_psscreen.data.labels.tables import read_table
+from monai_psscreen.data.filing.dates import from_typed
+from monai_psscreen.data.filing.folders import PhotoIndex, may_be_photo
+from monai_psscreen.data.filing.sides import side_of_cell, side_of_name, side_within
+from monai_psscreen.data.tables.reading import read_table
 from monai_psscreen.errors import InputError, first_few
-from monai_psscreen.metrics.visits import FIRST, OTHER_EYE, SECOND
+from monai_psscreen.referral.visits import FIRST, OTHER_EYE, SECOND
 from monai_psscreen.utils.inputs import NamePattern
 from monai_psscreen.utils.text import fold, fold_identifier, is_no_answer
 

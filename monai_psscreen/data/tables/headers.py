@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from monai_psscreen.data.labels.workbooks import Grid
+from monai_psscreen.data.tables.workbooks import Grid
 from monai_psscreen.errors import InputError, first_few
 from monai_psscreen.utils.text import fold
 

@@ -7,9 +7,12 @@ from typing import Literal
 import numpy as np
 from scipy.special import logit
 
-from monai_psscreen.decisions import Decisions, Scaling, TaskPolicy, log_odds
 from monai_psscreen.errors import InputError, did_you_mean
-from monai_psscreen.metrics.calibration import (
+from monai_psscreen.metrics.referral import REFERRAL
+from monai_psscreen.referral.budget import cuts_within_budget
+from monai_psscreen.referral.decisions import Decisions, Scaling, TaskPolicy, log_odds
+from monai_psscreen.referral.sample import Cases, Sample
+from monai_psscreen.referral.thresholds import (
     MIN_CASES,
     carried_cut,
     f1_cut,
@@ -19,9 +22,6 @@ from monai_psscreen.metrics.calibration import (
     sensitive_cut,
     shift_to_rate,
 )
-from monai_psscreen.metrics.referral import REFERRAL
-from monai_psscreen.metrics.referral_budget import cuts_within_budget
-from monai_psscreen.metrics.sample import Cases, Sample
 from monai_psscreen.settings import DEFAULT_FALSE_REFERRALS, DEFAULT_SENSITIVITY, OTHER_TASKS
 from monai_psscreen.tasks import NORMAL, OTHER_DISEASE, Task
 

@@ -10,21 +10,21 @@ from typing import NamedTuple
 import numpy as np
 
 from monai_psscreen.data import Record
+from monai_psscreen.data.filing.dates import from_typed
+from monai_psscreen.data.filing.dicom_ids import DicomIds, read_dicom_ids
+from monai_psscreen.data.filing.patients import DATE, EYE, VISIT, Filing
+from monai_psscreen.data.filing.roster import make_roster, patients_from_dicom
+from monai_psscreen.data.filing.sides import side_of_cell, side_within
 from monai_psscreen.data.folder_dataset import OK, PhotoResult, examine
-from monai_psscreen.data.labels.dates import from_typed
-from monai_psscreen.data.labels.dicom_ids import DicomIds, read_dicom_ids
-from monai_psscreen.data.labels.patients import DATE, EYE, VISIT, Filing
-from monai_psscreen.data.labels.roster import make_roster, patients_from_dicom
-from monai_psscreen.data.labels.sides import side_of_cell, side_within
 from monai_psscreen.errors import first_few
 from monai_psscreen.metrics.referral import referral_needs
 from monai_psscreen.metrics.scores import DECISION_CODES, NO_RESULT, Scores, Visits, numbered
 from monai_psscreen.metrics.shift import fires_too_often
-from monai_psscreen.reports.predictions import Predictions
 from monai_psscreen.structures import CUP_TO_DISC, NO_DISC_IN_MASK
 from monai_psscreen.utils.text import fold, fold_identifier, is_no_answer
 from monai_psscreen.utils.threads import map_in_threads
 from monai_psscreen.workflows import Evaluation
+from monai_psscreen.workflows.predictions import Predictions
 from monai_psscreen.workflows.screening import match_copies_across_formats
 from monai_psscreen.workflows.shift_report import ShiftReport
 

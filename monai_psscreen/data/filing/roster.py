@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import Literal
 
-from monai_psscreen.data.labels.dicom_exams import PDF
-from monai_psscreen.data.labels.dicom_ids import DicomIds
-from monai_psscreen.data.labels.folders import may_be_photo
-from monai_psscreen.data.labels.patients import Filing
-from monai_psscreen.data.labels.sides import side_of_name
-from monai_psscreen.data.labels.tables import WORKBOOK_SUFFIXES
-from monai_psscreen.metrics.visits import LEFT, RIGHT, VisitId
+from monai_psscreen.data.filing.dicom_exams import PDF
+from monai_psscreen.data.filing.dicom_ids import DicomIds
+from monai_psscreen.data.filing.folders import may_be_photo
+from monai_psscreen.data.filing.patients import Filing
+from monai_psscreen.data.filing.sides import side_of_name
+from monai_psscreen.data.tables.reading import WORKBOOK_SUFFIXES
+from monai_psscreen.referral.visits import LEFT, RIGHT, VisitId
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,6 @@ import base64
 import hashlib
 import shutil
 import zipfile
-from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,6 +11,7 @@ from typing import Any
 
 from packaging.requirements import Requirement
 
+from monai_psscreen.apps.pack.configs import copy_template
 from monai_psscreen.utils.files import bundle_template, write_text
 
 _DISTRIBUTION = "monai-psscreen"
@@ -29,12 +29,12 @@ def oldest_versions() -> dict[str, Any]:
     return versions | {"required_packages_version": {name: f"{bound}.*" for name, bound in bounds.items()}}
 
 
-def vendor_package(scripts: Path, copy_template: Callable[[Path, str], None]) -> None:
+def vendor_package(scripts: Path) -> None:
     """This package is on no index, so the bundle brings a wheel of it along, made from the installed files."""
     installed = metadata.distribution(_DISTRIBUTION)
     with TemporaryDirectory() as scratch:
         package = Path(scratch, "monai_psscreen")
-        shutil.copytree(Path(__file__).parents[1], package, ignore=shutil.ignore_patterns("__pycache__", "_bundle"))
+        shutil.copytree(Path(__file__).parents[2], package, ignore=shutil.ignore_patterns("__pycache__", "_bundle"))
         copy_template(package / "_bundle", "psscreen")
         copy_template(package / "_bundle" / "gcnet", "gcnet")
         shutil.copytree(bundle_template("starter"), package / "_bundle" / "starter")

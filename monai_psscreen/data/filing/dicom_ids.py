@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from monai_psscreen.data.labels.dates import from_dicom
-from monai_psscreen.data.labels.dicom_exams import DERIVED, other_exam
+from monai_psscreen.data.filing.dates import from_dicom
+from monai_psscreen.data.filing.dicom_exams import DERIVED, other_exam
 from monai_psscreen.errors import first_few
 from monai_psscreen.transforms.readers.dicom import is_dicom, read_tags
 from monai_psscreen.utils.text import fold, is_no_answer

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from monai_psscreen.data.filing.roster import Roster, may_be_eye
+from monai_psscreen.data.filing.sides import side_of_name
 from monai_psscreen.data.folder_dataset import NOT_SCREENED, OK, PhotoResult
-from monai_psscreen.data.labels.roster import Roster, may_be_eye
-from monai_psscreen.data.labels.sides import side_of_name
-from monai_psscreen.decisions import Decisions
 from monai_psscreen.errors import first_few
-from monai_psscreen.metrics.visits import (
+from monai_psscreen.networks.meters.finder import UNSURE_BELOW
+from monai_psscreen.referral.decisions import Decisions
+from monai_psscreen.referral.visits import (
     NO_REFERRAL,
     REFER,
     RETAKE,
@@ -26,7 +27,6 @@ from monai_psscreen.metrics.visits import (
     VisitId,
     decide_visits,
 )
-from monai_psscreen.networks.meters.finder import UNSURE_BELOW
 from monai_psscreen.store import StoredModel
 from monai_psscreen.structures import CUP_TO_DISC, has_cup_and_disc
 from monai_psscreen.tasks import NORMAL, Task
@@ -81,9 +81,10 @@ class Predictions:
         one_eye: bool = False,
     ) -> None:
         self.results = list(results)
+        self.model = model
         self.tasks = tasks = model.tasks
         self.decisions = decisions
-        self._model_id, self._network_arguments = model.info.id, model.info.network.arguments
+        self._model_id = model.info.id
         self._measured = [CUP_TO_DISC] if has_cup_and_disc(model.structures) else []
         self._masks, self.roster, self._one_eye = masks, roster or Roster(), one_eye
         blank = np.zeros(tasks.num_outputs, np.float32)
@@ -130,7 +131,7 @@ class Predictions:
             self._leave_unjudged(index, [name for name, task in self.tasks.items() if task.view == "disc"])
         # Where another close-up misses its landmark, the network gives its outputs a constant too.
         for measured, value in result.measurements.items():
-            outputs = self._network_arguments.get(measured.replace("_confidence", "_outputs"))
+            outputs = self.model.info.network.arguments.get(measured.replace("_confidence", "_outputs"))
             if measured.endswith("_confidence") and outputs and (value or 0) < UNSURE_BELOW:
                 result.warn(NO_CLOSE_UP)
                 self._leave_unjudged(index, [name for name in self.tasks if self.tasks.outputs(name).start in outputs])

@@ -1,0 +1,1 @@
+"""Which files a folder holds, and whose they are: patients, visits and eyes."""

@@ -1,0 +1,1 @@
+"""Reading users' tables, as spreadsheets and programs save them."""
