@@ -1,10 +1,12 @@
 """The ``psscreen`` command. A job's module is imported only when it runs, so that ``--help`` answers at once."""
 
 import argparse
+import gc
 import importlib
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from monai_psscreen import __version__
@@ -188,6 +190,16 @@ def _add_sharing_commands(commands: Any) -> None:
     add("--hub-repo", metavar="OWNER/NAME", help="where on the Hugging Face hub it will be, for the zoo's hf_models")
 
 
+def _import_for_good(name: str) -> ModuleType:
+    """MONAI's imports make millions of lasting objects. Searching them for garbage would take seconds."""
+    gc.disable()
+    try:
+        return importlib.import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     parser = _parser()
@@ -201,7 +213,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     from monai_psscreen.errors import InputError
 
     try:
-        job = getattr(importlib.import_module(f"monai_psscreen.apps.{module}"), name)
+        load = _import_for_good if arguments is None else importlib.import_module
+        job = getattr(load(f"monai_psscreen.apps.{module}"), name)
         return job(**options) or 0
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import subprocess
@@ -21,6 +22,9 @@ settings.load_profile("seeded")
 # The tests run in two processes, which would fight over the cores. What they start inherits the limit.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+# Each full collection would search the millions of objects that MONAI imports.
+gc.freeze()
+gc.set_threshold(50_000)
 
 
 def pytest_addoption(parser):

@@ -28,9 +28,9 @@ class Site(NamedTuple):
 
 
 SITES = {
-    "north": Site(Camera((200, 85, 40), (264, 288)), ("normal", "glaucoma", "cataract"), 120),
-    "east": Site(Camera((165, 105, 55), (256, 256)), ("amd", "glaucoma"), 120),
-    "south": Site(Camera((175, 75, 75), (288, 384)), ("diabetic_retinopathy", "amd", "normal"), 120),
+    "north": Site(Camera((200, 85, 40), (264, 288)), ("normal", "glaucoma", "cataract"), 80),
+    "east": Site(Camera((165, 105, 55), (256, 256)), ("amd", "glaucoma"), 80),
+    "south": Site(Camera((175, 75, 75), (288, 384)), ("diabetic_retinopathy", "amd", "normal"), 80),
     "new_clinic": Site(Camera((205, 115, 75), (320, 560)), ("normal", *GRADES), 70, unseen=True),
 }
 
@@ -72,8 +72,8 @@ def demo(folder: Path, *, seed: int, text_encoder: str | None, pretrained: str |
     copy_bundle(folder)
     draw_sites(folder, seed=seed)
 
-    training = ["--recipe", "quick", "--seed", str(seed), "--image-size", "128"]
-    training += ["--epochs", "4", "--steps-per-epoch", "60", "--warmup-epochs", "2"]
+    training = ["--recipe", "quick", "--seed", str(seed), "--image-size", "96"]
+    training += ["--epochs", "2", "--steps-per-epoch", "50", "--warmup-epochs", "1"]
     for flag, value in (("--text-encoder", text_encoder), ("--pretrained", pretrained)):
         if value is not None:
             training += [flag, str(Path(value).resolve()) if Path(value).exists() else value]

@@ -38,10 +38,11 @@ def read_sheets(path: Path, content: bytes, name: str | None) -> Iterator[tuple[
             raise InputError(
                 f"{path} has no sheet {name!r}. Its sheets are {first_few(workbook.sheet_names, most=20)}."
             )
+        is_ods = archive is not None and "content.xml" in archive.namelist()  # Calamine reads no merged cells there.
         for sheet in chosen:
             if archive and "xl/workbook.xml" in archive.namelist():
                 _check_extent(path, sheet.name, *_xlsx_extent(archive, sheet.name))
-            yield sheet.name, _grid(path, workbook.get_sheet_by_name(sheet.name))
+            yield sheet.name, _grid(path, workbook.get_sheet_by_name(sheet.name, load_merged_cells=not is_ods))
     except (CalamineError, zipfile.BadZipFile, zlib.error, ElementTree.ParseError, KeyError) as error:
         raise InputError(f"{path} cannot be read as a workbook ({error}). Save it again as xlsx or CSV.") from error
 
