@@ -19,7 +19,7 @@ CONFIGS = Path(__file__).parents[1] / "bundle" / "configs"
 GCNET = CONFIGS.parent / "gcnet" / "configs"
 DOCS = CONFIGS.parents[1] / "docs"
 TINY = {
-    "backbone": "resnet18",
+    "backbone": "test_resnet",
     "pretrained": "false",
     "image_size": 48,
     "stages": 2,

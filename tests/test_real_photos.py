@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+import yaml
 from PIL import Image
 
 from monai_psscreen import Screener
 from monai_psscreen.transforms import read_photo
-from tests.helpers import evaluate, run
+from tests.helpers import evaluate, run, write_datasets
 from tests.photo_formats import LOSSLESS
 
 pytestmark = pytest.mark.slow
@@ -16,12 +17,18 @@ pytestmark = pytest.mark.slow
 def real_model(hub, shared, tmp_path_factory):
     root = tmp_path_factory.mktemp("real")
     short = {"image_size": 96, "epochs": 1, "steps_per_epoch": 50, "warmup_epochs": 1}
-    run("train", "quick", bundle_root=root, datasets=shared / "data/sites/datasets.yaml", **short)
+    sites = shared / "data/sites"
+    entries = [
+        entry | {"images": sites / entry["images"], "table": sites / entry["table"]}
+        for entry in yaml.safe_load((sites / "datasets.yaml").read_bytes())["datasets"]
+        if entry["name"] in ("odir_myopia", "odir_amd", "kaggle_cataract", "odir_test")
+    ]
+    run("train", "quick", bundle_root=root, datasets=write_datasets(root / "datasets.yaml", *entries), **short)
     return root
 
 
-def test_it_learns(shared, real_model, tmp_path):
-    metrics = evaluate(real_model, tmp_path, datasets=shared / "data/sites/datasets.yaml")
+def test_it_learns(real_model, tmp_path):
+    metrics = evaluate(real_model, tmp_path)
     assert metrics["groups"]["odir"]["mAUC"] > 0.6
     assert metrics["datasets"]["odir_test"]["pathologic_myopia"]["AUC"] > 0.85
 

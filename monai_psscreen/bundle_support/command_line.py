@@ -124,9 +124,8 @@ def given_configs(flags: dict[str, str | None]) -> list[Path]:
 
 def take_as_typed(parser: ConfigParser, flags: dict[str, str | None]) -> None:
     """Put back the paths and other text of the settings, in the config and in ``flags``."""
-    for name in _TEXT:
-        value = parser.get(name)
-        if isinstance(value, str) and "::" in value and not value.startswith(("$", "@")):
+    for name, value in parser.get().items():
+        if name in _TEXT and isinstance(value, str) and "::" in value and not value.startswith(("$", "@")):
             parser[name] = as_text(value.replace("::", "#"))
     for name, text in flags.items():
         if name not in parser or "#" in name or "::" in name:

@@ -36,7 +36,7 @@ _HINTS = {
 def pass_on_settings(parser: ConfigParser) -> None:
     """Every setting that is given takes effect, also where the user's copy of the config does not list it."""
     for name in settings_class(parser).model_fields:
-        if name in parser and name not in parser["settings"]:
+        if name in parser.get() and name not in parser["settings"]:
             parser[f"settings#{name}"] = f"@{name}"
 
 

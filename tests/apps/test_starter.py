@@ -1,10 +1,7 @@
 """The trained model that ships with the package."""
 
-import os
 import re
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -48,24 +45,20 @@ def test_only_the_head_ships_and_all_its_data_is_open(starter):
     assert {facts.licence for facts in origin.datasets.values()} <= {"CC BY-SA 4.0", "CC BY 4.0", "ODC-By 1.0"}
 
 
-def test_without_a_network_it_says_what_to_fetch_and_takes_only_that_file(starter, tmp_path, capsys):
-    def offline(*arguments):
-        command = [sys.executable, "-m", "monai_psscreen.cli", "init", tmp_path / "new", "--model", "starter"]
-        environment = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
-        return subprocess.run([*command, *arguments], env=environment, capture_output=True, text=True)
+def test_without_a_network_it_says_what_to_fetch_and_takes_only_that_file(starter, tmp_path, capsys, monkeypatch):
+    backbone = shutil.copy(backbone_file(None), tmp_path / "backbone.safetensors")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))
+    init = ["init", str(tmp_path / "new"), "--model", "starter"]
 
-    refused = offline()
-    assert refused.returncode == 1 and not (tmp_path / "new").exists()
-    assert (
-        re.search(r"dinov2-small/resolve/\w{40}/model.safetensors", refused.stderr) and "--pretrained" in refused.stderr
-    )
+    assert main(init) == 1 and not (tmp_path / "new").exists()
+    assert re.search(r"dinov2-small/resolve/\w{40}/model.safetensors.*--pretrained", capsys.readouterr().err)
 
     (tmp_path / "other.safetensors").write_bytes(b"other weights")
-    assert main(["init", str(tmp_path / "new"), "--model", "starter", f"--pretrained={tmp_path}/other.safetensors"])
+    assert main([*init, f"--pretrained={tmp_path}/other.safetensors"]) == 1
     assert "SHA-256" in capsys.readouterr().err
 
-    done = offline("--pretrained", shutil.copy(backbone_file(None), tmp_path / "backbone.safetensors"))
-    assert done.returncode == 0, done.stderr
+    assert main([*init, f"--pretrained={backbone}"]) == 0
     assert same_weights(weights(tmp_path / "new"), weights(starter))
 
 

@@ -38,7 +38,7 @@ def test_an_interrupted_study_repeats_nothing_and_a_failure_loses_nothing(write_
     line = write_study(
         {"name": "A & $b$", "published": ["84.2 ± 0.3", None]},
         {"name": "Broken", "settings": {"backbone": "resnet19"}},
-        {"name": "=Heads", "configs": "methods/multiheads"},
+        {"name": "=Heads", "configs": "methods/multiheads", "settings": {"backbone": "resnet18"}},
         seeds=[0, 1],
         columns=["unseen/mAUC", "new_clinic/amd/AUC"],
     )

@@ -16,7 +16,6 @@ from monai_psscreen.networks import DSU, PSScreenNet
 from monai_psscreen.store import StoredModel
 from tests.helpers import (
     CONFIGS,
-    command,
     evaluate,
     open_workflow,
     probabilities,
@@ -122,13 +121,15 @@ def test_spawned_workers_give_the_same_results(trained, tiny, sites, tmp_path):
         assert probabilities(in_a_worker[name]) == pytest.approx(probabilities(row), abs=1e-5)
 
 
-# Starting two ranks takes longer than anything that they do here, so one start serves three checks.
+# Starting two ranks takes longer than anything that they do here, so one start serves every check.
+# test_gcnet_bundle.py starts them with MONAI's command line.
 ON_TWO_RANKS = """
-import json, os, sys, torch, torch.distributed as dist
+import json, logging, os, sys, torch, torch.distributed as dist
 from monai_psscreen.engines import finalize
 from monai_psscreen.methods import PSScreen
 from tests.helpers import run
 
+logging.basicConfig(level=logging.INFO)
 rank = int(os.environ["RANK"])
 torch.manual_seed(0)
 logits, features = 4 * torch.randn(2, 4, 11), torch.randn(4, 11, 2)
@@ -144,6 +145,7 @@ def terms(rows):
 whole = terms(slice(None))
 for config, settings in json.loads(sys.argv[2]).items():
     run(config, "multi_gpu_train", **settings)
+    dist.barrier()
 # The ranks' losses add up to the whole batch's. Weighted by its own half, a rank's `normal` would count for nothing.
 halves = terms(slice(2 * rank, 2 * rank + 2))
 dist.all_reduce(halves)
@@ -163,8 +165,17 @@ def test_two_ranks_give_one_model_one_log_and_the_same_results(device, tiny, sit
     common = exact | {"bundle_root": tmp_path}
     backend = {"backend": "inductor" if device == "cuda" else "aot_eager"}
     recipe = {"stages": 1, "compile": True, "train#trainer#compile_kwargs": backend, "fit_thresholds": False}
-    line = command("train", launcher=launcher, overlays=["multi_gpu_train"], **tiny | recipe | common)
-    subprocess.run(line, check=True, timeout=300)
+    odd = tmp_path / "odd.yaml"
+    odd.write_text(sites_text(sites) + "  exclude: [000_left.jpg]\n")
+    jobs = {
+        "train": tiny | recipe | common,
+        "evaluate": common | {"datasets": odd, "report": False, "resamples": 100},
+        "inference": common | {"dataset_dir": sites.photos, "heatmaps": 2},
+    }
+    (tmp_path / "ranks.py").write_text(ON_TWO_RANKS)
+    line = [sys.executable, *launcher, tmp_path / "ranks.py", device, json.dumps(jobs, default=str)]
+    subprocess.run(line, check=True, timeout=300, env=os.environ | {"PYTHONPATH": str(CONFIGS.parents[1])})
+
     (log,) = tmp_path.glob("runs/*/train.log")
     assert log.read_text().count("Epoch 2/2") == len(list(log.parent.glob("events*"))) == 1
     logged = read_json(tmp_path / "models/model.json")["origin"]["validation"]
@@ -173,15 +184,6 @@ def test_two_ranks_give_one_model_one_log_and_the_same_results(device, tiny, sit
         == logged["datasets"]
     )
 
-    odd = tmp_path / "odd.yaml"
-    odd.write_text(sites_text(sites) + "  exclude: [000_left.jpg]\n")
-    jobs = {
-        "evaluate": common | {"datasets": odd, "report": False, "resamples": 100},
-        "inference": common | {"dataset_dir": sites.photos, "heatmaps": 2},
-    }
-    (tmp_path / "ranks.py").write_text(ON_TWO_RANKS)
-    line = [sys.executable, *launcher, tmp_path / "ranks.py", device, json.dumps(jobs, default=str)]
-    subprocess.run(line, check=True, timeout=300, env=os.environ | {"PYTHONPATH": str(CONFIGS.parents[1])})
     alone = evaluate(tmp_path, tmp_path / "alone", datasets=odd, **exact)
     assert (alone["counts"]["new_clinic"]["photos"], alone["left_out"]["new_clinic"]) == (23, {"excluded by name": 1})
     assert read_json(tmp_path / "eval/metrics.json") == alone
