@@ -1,3 +1,5 @@
+import zipfile
+
 import openpyxl
 import pytest
 import xlwt
@@ -73,6 +75,16 @@ def test_workbooks(tmp_path):
     with pytest.raises(InputError, match=r"Labels, Old all fit.*sheet:"):
         cells(tmp_path / "a.xlsx")
     assert len(cells(tmp_path / "a.xlsx", sheet="labels")) == 3
+
+
+def test_an_opendocument_workbook(tmp_path):
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'.format
+    rows = [f"<table:table-row>{cell(name)}{cell(label)}</table:table-row>" for name, label in (("image", "G"), "a1")]
+    with zipfile.ZipFile(tmp_path / "a.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        archive.writestr("content.xml", f'<table:table table:name="Labels">{"".join(rows)}</table:table>')
+    assert cells(tmp_path / "a.ods") == [{"image": "a", "G": "1"}]
 
 
 def test_a_stray_cell_is_refused_before_its_sheet_is_loaded(tmp_path):

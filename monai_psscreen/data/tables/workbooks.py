@@ -20,6 +20,7 @@ MAX_SHEET_CELLS = 20_000_000
 _FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\s[^<>]*?\br=["']([A-Z]{1,3})(\d{1,9})["'][^<>]*+(?<!/)>(?!</)""")
 
 Grid = list[tuple[int, list[str]]]
+_Range = tuple[tuple[int, int], tuple[int, int]]
 
 
 def read_sheets(path: Path, content: bytes, name: str | None) -> Iterator[tuple[str, Grid]]:
@@ -42,7 +43,8 @@ def read_sheets(path: Path, content: bytes, name: str | None) -> Iterator[tuple[
         for sheet in chosen:
             if archive and "xl/workbook.xml" in archive.namelist():
                 _check_extent(path, sheet.name, *_xlsx_extent(archive, sheet.name))
-            yield sheet.name, _grid(path, workbook.get_sheet_by_name(sheet.name, load_merged_cells=not is_ods))
+            loaded = workbook.get_sheet_by_name(sheet.name, load_merged_cells=not is_ods)
+            yield sheet.name, _grid(path, loaded, merged=None if is_ods else loaded.merged_cell_ranges)
     except (CalamineError, zipfile.BadZipFile, zlib.error, ElementTree.ParseError, KeyError) as error:
         raise InputError(f"{path} cannot be read as a workbook ({error}). Save it again as xlsx or CSV.") from error
 
@@ -78,14 +80,14 @@ def _check_extent(path: Path, sheet: str, rows: int, columns: int) -> None:
         )
 
 
-def _grid(path: Path, sheet: CalamineSheet) -> Grid:
+def _grid(path: Path, sheet: CalamineSheet, *, merged: list[_Range] | None) -> Grid:
     last_row, last_column = sheet.end or (0, 0)
     _check_extent(path, sheet.name, last_row + 1, last_column + 1)
     blank = [""] * (last_column + 1)
     stored = sheet.to_python(skip_empty_area=False)
     rows = {index: list(map(_cell_text, row)) for index, row in enumerate(stored) if row != blank}
     # A merged cell shows its value across the whole range, but stores it in the first cell only.
-    for (top, left), (bottom, right) in sheet.merged_cell_ranges or []:
+    for (top, left), (bottom, right) in merged or []:
         if top not in rows:
             continue
         for index in range(top, min(bottom, last_row) + 1):
