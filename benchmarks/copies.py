@@ -1,6 +1,6 @@
 """The search for copies: how its cost grows, and which copies of real photos it finds.
 
-    python benchmarks/copies.py [--photos FOLDER ...] [--count 200]
+    python benchmarks/copies.py [--photos FOLDER ...] [--count 200] [--patients FOLDER]
 
 Growth is measured on random sketches, since making a sketch costs the same however many photos there are. Times are
 CPU seconds.
@@ -10,6 +10,8 @@ import argparse
 import io
 import time
 import tracemalloc
+from collections import defaultdict
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +19,10 @@ from PIL import Image, ImageOps
 
 from monai_psscreen.data import Record
 from monai_psscreen.data.filing.folders import is_photo
+from monai_psscreen.data.filing.sides import side_of_name
 from monai_psscreen.data.labels.duplicates import alike, find_copies
 from monai_psscreen.data.labels.sketches import SKETCH_BYTES, sketches_of
+from monai_psscreen.transforms import prepare_photo
 from monai_psscreen.transforms.readers.reading import read_photo
 
 CHANGES = {
@@ -32,6 +36,17 @@ CHANGES = {
     "darkened 30%": lambda photo: photo.point(lambda value: 0.7 * value),
     "5% cut off each edge": lambda photo: ImageOps.crop(photo, (photo.width // 20, photo.height // 20)),
 }
+
+
+def fellow_eyes(folder: Path) -> None:
+    """Screening would ask for a retake if it took a patient's two eyes for copies. Names are as ``12_l1.jpg``."""
+    patients = defaultdict(list)
+    for path in filter(is_photo, sorted(folder.iterdir())):
+        sketches = sketches_of(prepare_photo(path, size=448).pixels)
+        patients[path.name.partition("_")[0]].append((side_of_name(path.name), sketches))
+    pairs = [pair for photos in patients.values() for pair in combinations(photos, 2) if pair[0][0] != pair[1][0]]
+    joined = sum(len(set(alike([first[1], second[1]], [None, None]))) == 1 for first, second in pairs)
+    print(f"{joined} of {len(pairs)} pairs of a left and a right eye are taken for copies.")
 
 
 def growth() -> None:
@@ -88,7 +103,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--photos", type=Path, nargs="+", metavar="FOLDER", help="real photos to make copies of")
     parser.add_argument("--count", type=int, default=200, help="how many of them")
+    parser.add_argument("--patients", type=Path, metavar="FOLDER", help="real photos of both eyes of each patient")
     arguments = parser.parse_args()
     growth()
     if arguments.photos:
         recall(arguments.photos, arguments.count)
+    if arguments.patients:
+        fellow_eyes(arguments.patients)

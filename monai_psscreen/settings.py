@@ -227,7 +227,7 @@ class TrainingSettings(RunSettings):
     normalize: bool = setting(False, "Apply the mean and standard deviation that the backbone was published with.")
     stages: PositiveInt | None = setting(None, "Backbone stages to keep, by default all. Fewer give a finer map.")
     quotas_by_size: bool = setting(False, "Sample datasets in proportion to the square root of their size, not evenly.")
-    cached_views: NonNegativeInt = setting(0, "Cache the frozen stages' features of this many views of each photo.")
+    cached_views: NonNegativeInt = setting(0, "Cache the frozen stages' features of each photo in this many versions.")
     cache_precision: Literal["auto", "float32", "bfloat16"] = setting(
         "float32", "The precision that computes cached features. `auto` takes whichever is faster."
     )

@@ -94,11 +94,8 @@ def _refuse(beside: str, flags: Mapping[str, object]) -> None:
 
 def _conclude(model: StoredModel, proposal: _Proposal, *, dry_run: bool, force: bool) -> None:
     before, info, objections = model.info.id, proposal.info, "; ".join(proposal.objections)
-    referring = [
-        f"{name} from grade {grade}" if model.tasks[name].graded else name
-        for name, grade in info.rule(model.tasks).items()
-    ]
-    print(f"\nRefers: {', '.join(referring)}. Excluded with --exclude: {', '.join(info.excluded) or 'nothing'}.")
+    print(f"\nRefers: {info.rule_in_words(model.tasks)}.")
+    print(f"Excluded with --exclude: {', '.join(info.excluded) or 'nothing'}.")
     if dry_run:
         print("This was a dry run, so nothing was stored.")
         if objections:

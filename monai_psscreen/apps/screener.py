@@ -32,7 +32,6 @@ from monai_psscreen.workflows.screening import (
     find_boxes,
     find_roster,
     list_files,
-    match_copies_across_formats,
     warn_of_misuse,
 )
 
@@ -150,7 +149,6 @@ class Screener:
         warn_of_misuse(self._model, found)
         results = self.score(named, found)
         roster = find_roster(settings, [result.name for result in results])
-        match_copies_across_formats(results, roster, folder)
         predictions = Predictions(results, self._model, decisions, roster=roster, one_eye=settings.one_eye)
         if len(results) >= MIN_PHOTOS:  # A program that screens one by one would be told each time.
             predictions.shift.log()

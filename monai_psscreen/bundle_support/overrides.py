@@ -75,9 +75,9 @@ def check_overrides(workflow: ConfigWorkflow, *, files: Iterable[Path] = ()) -> 
             name = key.replace("::", "#")
             raise InputError(f"Nothing in these configs uses {name}.{hint or _HINTS.get(key, ' Remove it.')}")
 
-    # A setting is idle if the stock config of this workflow hands it to a part, and this config does not.
+    # A setting is idle if this workflow's stock config or an overlay hands it to a part, and this config does not.
     kind = workflow.parser.get("settings#_target_")
-    stock = [content for _, content in installed if content.get("settings", {}).get("_target_") == kind]
+    stock = [content for _, content in installed if content.get("settings", {}).get("_target_") in (kind, None)]
     idle = _settings_in(stock) - _settings_in(in_use) - _read_directly(in_use)
     for key in sorted(idle.intersection(changed)):
         logger.warning("The setting %s has no effect: nothing that these configs build uses it.", key)

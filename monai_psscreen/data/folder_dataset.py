@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from monai_psscreen.data.dataset import ThreadedDataset
+from monai_psscreen.data.labels.sketches import sketches_of
 from monai_psscreen.store import StoredModel
 from monai_psscreen.transforms.preparation import BoxChoice, prepare_photo
 from monai_psscreen.transforms.quality import doubt
@@ -18,6 +19,7 @@ from monai_psscreen.transforms.readers.reading import PhotoError, PhotoSource, n
 from monai_psscreen.utils.previews import THUMBNAIL_SIDE, jpeg_uri, shrunk
 
 OK, UNREADABLE, NOT_SCREENED = "ok", "unreadable", "not screened"
+_MIN_SKETCHED_SIDE = 128
 
 
 @dataclass(kw_only=True, slots=True)
@@ -25,7 +27,8 @@ class PhotoResult:
     """What became of one file. With the status ``ok``, a message is a warning.
 
     Args:
-        fingerprint: equal for copies of one picture.
+        fingerprint: equal for the same pixels.
+        sketches: in hexadecimal. They are close for copies that were resized or saved in another way.
         lacks_disc: whether it was to be cropped around the optic disc, which was not found.
         pooled_features: see :func:`pool_features`.
         frozen: what the network's frozen views made of it, if the report may need that.
@@ -38,6 +41,7 @@ class PhotoResult:
     message: str = ""
     stamp: str = ""
     fingerprint: str = ""
+    sketches: list[str] = field(default_factory=list)
     lacks_disc: bool = False
     thumbnail: str = ""
     logits: Any = None
@@ -74,7 +78,8 @@ def examine(
     try:
         with noted_doubts() as doubts:
             photo = prepare_photo(source, size=model.image_size, crop=model.crop, box=box)
-            whole = read_photo(source) if box else photo.pixels  # Two boxes on one picture are not two photos.
+            # Two boxes on one picture are not two photos, and a small input shows too little to tell copies by.
+            whole = read_photo(source) if box or min(model.image_size) < _MIN_SKETCHED_SIDE else photo.pixels
     except PhotoError as error:
         return PhotoResult(name=name, status=UNREADABLE, message=str(error)), None
     message = doubts[0] if doubts else doubt(photo, whole_eye=model.info.family == "psscreen" and box is None)
@@ -84,6 +89,7 @@ def examine(
         name=name,
         message=message,
         fingerprint=fingerprint(whole),
+        sketches=[sketch.hex() for sketch in sketches_of(whole)],
         lacks_disc=photo.geometry.unsure,
         geometry=photo.geometry,
     )

@@ -137,7 +137,8 @@ class FrozenFeatureDataset(PhotoDataset):
 
     def _fill(self, items: dict[Path, dict[str, Any]], view: _CachedView, augmentation: int) -> None:
         size = len(items) * view.layout.itemsize / 1e9
-        logger.info("Caching the frozen features of %d views of photos (%.1f GB).", len(items), size)
+        kind = "augmented" if augmentation else "plain"
+        logger.info("Caching the %s view of %d %s photos (%.1f GB).", view.frozen.view.name, len(items), kind, size)
         quiet = None if logger.isEnabledFor(logging.INFO) else True
         entries = tqdm(items, "Frozen features", leave=False, unit="photo", disable=quiet)
         # Each entry is looked for again as it comes up, because another rank or run may have got there first.

@@ -143,6 +143,10 @@ class Decisions(BaseModel):
         }
         return rule or {next(iter(tasks)): 1}
 
+    def rule_in_words(self, tasks: Tasks) -> str:
+        rule = self.rule(tasks)
+        return ", ".join(f"{name} from grade {rule[name]}" if tasks[name].graded else name for name in rule)
+
     def referable_grade(self, task: Task) -> int:
         return self.referral.get(task.name, default_grade(task.name, task.num_classes))
 

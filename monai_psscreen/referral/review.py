@@ -54,17 +54,17 @@ class PolicyReview:
         }
 
     def table(self) -> list[str]:
-        lines = [f"{'':<26}{'positives':>10}{'negatives':>10}  {'sensitivity':<29}specificity"]
+        lines = [f"{'':<26}{'positives':>10}{'negatives':>10}  {'sensitivity':<30}specificity"]
         for name, row in self._rows.items():
             positive, negative = row.cases
             line = f"{name:<26}{positive.sum():>10}{negative.sum():>10}"
-            line += f"  {self._change(row, positive, right=True):<27}  {self._change(row, negative, right=False):<27}"
+            line += f"  {self._change(row, positive, right=True):<28}  {self._change(row, negative, right=False):<28}"
             if name != REFERRAL and name not in self._changed:
                 line += "  as it was" if row.cases.enough else f"  as it was: fitting needs {MIN_CASES} of each"
             elif not self._sample.held_out[positive | negative].all():
                 line += "  includes training photos"
             lines.append(line.rstrip())
-        lines.append("Before > now (95% interval), by photo. The thresholds were fitted on these photos.")
+        lines.append("Before -> now (95% interval), by photo. The thresholds were fitted on these photos.")
         if self._is_weighted:
             lines.append("The shares are weighted for the sampling.")
         return lines
@@ -94,7 +94,7 @@ class PolicyReview:
         now, size = self._share(row.now == right, photos), self._sample.effective_size(photos)
         low, high = binomtest(round(now * size), size).proportion_ci(method="wilson")
         before = "new" if row.before is None else f"{self._share(row.before == right, photos):.2f}"
-        return f"{before} > {now:.2f} ({low:.2f} to {high:.2f})"
+        return f"{before} -> {now:.2f} ({low:.2f} to {high:.2f})"
 
 
 def _referred(policy: Decisions, tasks: Tasks, logits: np.ndarray) -> dict[str, np.ndarray]:

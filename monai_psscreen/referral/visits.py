@@ -1,4 +1,7 @@
-"""The rules that turn the photos of a visit into a decision. "No referral" means that both eyes were seen and clear."""
+"""The rules that turn the photos of a visit into a decision.
+
+"No referral" means that both eyes were seen and clear. Without sides, two different photos stand for two eyes.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -16,7 +19,7 @@ MAX_TRIES = 3
 
 
 class Outcome(Enum):
-    """What a file gave. A photo is *good* if it is ``CLEAR`` or has a ``FINDING``."""
+    """What a file gave. A photo is *usable* if it is ``CLEAR`` or has a ``FINDING``."""
 
     CLEAR = auto()
     FINDING = auto()
@@ -106,11 +109,11 @@ def decide_visits(
         people[key.issuer, key.patient][key] = photos
     decided: dict[VisitId, Visit] = {}
     for own in people.values():
-        decided |= _decide_person(_with_loose_files(own), one_eye=one_eye, strays=strays)
+        decided |= _decide_person(_with_damaged_files_shared(own), one_eye=one_eye, strays=strays)
     return sorted((decided[key] for key in visits if key in decided), key=lambda visit: visit.urgency != URGENT)
 
 
-def _with_loose_files(visits: Mapping[VisitId, Sequence[Photo]]) -> dict[VisitId, list[Photo]]:
+def _with_damaged_files_shared(visits: Mapping[VisitId, Sequence[Photo]]) -> dict[VisitId, list[Photo]]:
     """Damage can take a file's visit and leave its patient. It then counts in each visit that it may be from."""
     shared = {key: list(photos) for key, photos in visits.items()}
     on_day = defaultdict(list)
@@ -135,19 +138,22 @@ class _Eyes:
     def __init__(self, photos: Sequence[Photo]) -> None:
         self.photos = photos
         self.tried = {photo.side for photo in photos if photo.outcome is not Outcome.NOT_SCREENED}
-        readable = [photo for photo in photos if photo.outcome in (Outcome.CLEAR, Outcome.FINDING)]
-        filed_as = defaultdict(set)
-        for photo in readable:
-            filed_as[photo.picture].add(photo.side)
-        # One picture that is filed as both eyes shows one of them, but nobody knows which.
-        twofold = {picture for picture, sides in filed_as.items() if len(sides - {""}) > 1}
-        self.good: dict[str, list[Photo]] = defaultdict(list)
-        for photo in readable:
-            self.good["" if photo.picture in twofold else photo.side].append(photo)
-        counts = Counter(photo.picture for photo in self.good[""])
-        self.copies = [photo.name for photo in self.good[""] if counts[photo.picture] > 1]
-        self._different = len(counts.keys() - twofold)
-        self._latest = {side: max(good, key=lambda photo: photo.time) for side, good in self.good.items() if good}
+        usable = [photo for photo in photos if photo.outcome in (Outcome.CLEAR, Outcome.FINDING)]
+        sides = {photo.picture: set[str]() for photo in usable}
+        for photo in usable:
+            sides[photo.picture] |= {photo.side} - {""}
+        # A copy without a side shows the eye that its original is filed as, so it is no further photo. One picture
+        # that is filed as both eyes shows one of them, but nobody knows which.
+        self.usable: dict[str, list[Photo]] = defaultdict(list)
+        for photo in usable:
+            if len(sides[photo.picture]) != 1:
+                self.usable[""].append(photo)
+            elif photo.side:
+                self.usable[photo.side].append(photo)
+        counts = Counter(photo.picture for photo in self.usable[""])
+        self.copies = [photo.name for photo in self.usable[""] if counts[photo.picture] > 1]
+        self._different = sum(not own for own in sides.values())
+        self._latest = {side: max(own, key=lambda photo: photo.time) for side, own in self.usable.items() if own}
 
     def is_seen(self, side: str) -> bool:
         """Where sides are unknown, it takes two different photos to rule out that an eye is unseen."""
@@ -210,7 +216,7 @@ def _why_incomplete(
         return [f"the same picture is filed more than once, and shows one eye only ({', '.join(eyes.copies)})"]
     sides = {photo.side for photo in eyes.photos} - {""}
     has_other_eye = len(sides) > 1 or bool(tries)
-    if one_eye and any(eyes.good.values()) and not (has_other_eye or strays or is_split):
+    if one_eye and any(eyes.usable.values()) and not (has_other_eye or strays or is_split):
         return None
 
     absent = sorted({OTHER_EYE[side] for side in eyes.tried - {""}} - eyes.tried)

@@ -17,7 +17,6 @@ from monai_psscreen.workflows.screening import (
     REPORT,
     SUMMARY,
     ScreeningJob,
-    match_copies_across_formats,
 )
 
 logger = logging.getLogger(__name__)
@@ -30,7 +29,6 @@ def write_screening(job: ScreeningJob) -> None:
     if lost:
         raise InputError(f"{folder} has no rows for {first_few(lost)}. All ranks must write to the same shared folder.")
     rows = [results[name] for name in job.names]
-    match_copies_across_formats(rows, job.roster, job.settings.dataset_dir)
     predictions = Predictions(
         rows, job.model, job.decisions, masks=job.masks, roster=job.roster, one_eye=job.settings.one_eye
     )

@@ -15,7 +15,7 @@ import numpy as np
 from monai_psscreen.data.filing.dicom_ids import DicomIds, read_dicom_ids
 from monai_psscreen.data.filing.patients import Filing
 from monai_psscreen.data.filing.roster import Roster, make_roster
-from monai_psscreen.data.folder_dataset import NOT_SCREENED, OK, PhotoResult
+from monai_psscreen.data.folder_dataset import NOT_SCREENED, OK
 from monai_psscreen.referral.visits import RETAKE, Visit, VisitId
 from monai_psscreen.reports.cut_offs import chances, cut_offs
 from monai_psscreen.reports.explanations import explain, shown_diseases
@@ -25,7 +25,6 @@ from monai_psscreen.service.result import Disease, Finding, Result, ResultPhoto
 from monai_psscreen.service.scorer import Scorer
 from monai_psscreen.service.strays import strays_of, visits_of_stray
 from monai_psscreen.workflows.predictions import Predictions
-from monai_psscreen.workflows.screening import match_copies_across_formats
 
 logger = logging.getLogger(__name__)
 
@@ -129,22 +128,15 @@ class Decider:
     def _predict(self, photos: dict[str, Row], roster: Roster, camera: str) -> Predictions:
         scores = {name: self._scorer.stored(photo["id"], name) for name, photo in photos.items()}
         results = [result for result, _ in scores.values()]
-        self._match_copies(results, photos, roster)
+        first: dict[tuple[str, str], str] = {}
+        for result in results:  # An instance that comes again in another transfer syntax has other pixels.
+            instance = photos[result.name]["instance"] or result.name
+            if result.status == OK:
+                result.fingerprint = first.setdefault((instance, roster.filing(result.name).eye), result.fingerprint)
         predictions = Predictions(results, self._model, self._model.decisions, roster=roster, one_eye=self._one_eye)
         features = {name: own for name, (_, own) in scores.items() if own is not None}
         predictions.mark_outlying(self._outlying(features, [photo["id"] for photo in photos.values()], camera))
         return predictions
-
-    def _match_copies(self, results: Sequence[PhotoResult], photos: dict[str, Row], roster: Roster) -> None:
-        """A copy in another format or transfer syntax has other pixels, and yet is no second photo."""
-        by_file = [replace(result, name=photos[result.name]["file"]) for result in results]
-        files = {key: [photos[name]["file"] for name in names] for key, names in roster.visits.items()}
-        match_copies_across_formats(by_file, Roster(visits=files), self._record.folder / PHOTOS)
-        first: dict[tuple[str, str], str] = {}
-        for result, matched in zip(results, by_file, strict=True):
-            instance = photos[result.name]["instance"] or result.name
-            if result.status == OK:
-                result.fingerprint = first.setdefault((instance, roster.filing(result.name).eye), matched.fingerprint)
 
     def _outlying(self, features: dict[str, np.ndarray], ids: list[int], camera: str) -> set[str]:
         """Screening compares a photo with the rest of its folder. Here, that is its camera's latest photos."""

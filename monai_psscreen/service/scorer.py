@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 MAX_ATTEMPTS = 5
 _BATCH, _PREVIEW_SIDE = 4, 1024
-_KEPT = ("status", "message", "fingerprint", "lacks_disc", "measurements")
+_KEPT = ("status", "message", "fingerprint", "sketches", "lacks_disc", "measurements")
 
 
 def preview_path(state: Path, file: str) -> Path:

@@ -26,7 +26,7 @@ class Journal:
         staging: where the run's masks and tables wait until all of them are there.
     """
 
-    VERSION = 3
+    VERSION = 4
 
     def __init__(self, folder: Path, signature: str) -> None:
         self._folder = folder

@@ -12,6 +12,7 @@ import numpy as np
 from monai_psscreen.data.filing.roster import Roster, may_be_eye
 from monai_psscreen.data.filing.sides import side_of_name
 from monai_psscreen.data.folder_dataset import NOT_SCREENED, OK, PhotoResult
+from monai_psscreen.data.labels.duplicates import alike
 from monai_psscreen.errors import first_few
 from monai_psscreen.networks.meters.finder import UNSURE_BELOW
 from monai_psscreen.referral.decisions import Decisions
@@ -38,8 +39,7 @@ OUTLYING = "unlike both the training photos and the others here"
 POOR_QUALITY, NO_DISC = "too poor to be read with confidence", "the optic disc was not found, so it was not judged"
 NO_CLOSE_UP = "a part of the eye that the model looks at was not found, so it was not judged"
 DISPUTED = "its table row, header or name disagree on which eye it shows"
-# Disease causes all but the last too, as cataract does, and a finding counts in either eye. So these warnings cannot
-# clear a patient, but let a finding refer.
+# These warnings do not block a referral: disease can cause them, as cataract does, or only the side is in doubt.
 _LET_REFER = (*MAY_BE_DISEASE, OUTLYING, POOR_QUALITY, NO_DISC, NO_CLOSE_UP, DISPUTED)
 MISSING = "missing from the folder"
 # On the ICDR scale, grade 3 is severe and grade 4 is proliferative.
@@ -102,6 +102,8 @@ class Predictions:
             if result.name in self.roster.other_exams:
                 self._set_aside(index)
 
+        if self.roster.visits:
+            _match_copies([result for result in self.results if result.status == OK and not result.message])
         self._scored = np.array([result.status == OK for result in self.results], bool)
         described = [result for result in self.results if result.pooled_features]
         pooled_features = np.array([result.pooled_features for result in described]) if described else None
@@ -339,6 +341,17 @@ class Predictions:
         if any(visit.issuer for visit in visits):
             columns["issuer"] = [visit.issuer for visit in visits]
         return columns
+
+
+def _match_copies(good: Sequence[PhotoResult]) -> None:
+    """Give a photo's resized and re-encoded copies its fingerprint, so that none passes for the other eye.
+
+    Poor photos are left apart, because retakes of a cloudy eye look alike and must still add up to a referral.
+    """
+    groups = alike([list(map(bytes.fromhex, result.sketches)) for result in good], people=[None] * len(good))
+    first: dict[int, str] = {}
+    for result, group in zip(good, groups.tolist(), strict=True):
+        result.fingerprint = first.setdefault(group, result.fingerprint)
 
 
 def _where(present: np.ndarray, values: Sequence[object]) -> list[object]:

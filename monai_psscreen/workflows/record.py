@@ -149,7 +149,8 @@ def _changes(earlier: dict[str, Any], now: dict[str, Any]) -> list[str]:
     def lasting(value: Any) -> Any:
         if not isinstance(value, dict):
             return value
-        return {key: inner for key, inner in value.items() if key not in _MAY_CHANGE}
+        # A network lists no outputs for a view that it leaves out, and a run may be older than that view.
+        return {key: inner for key, inner in value.items() if key not in _MAY_CHANGE and inner != []}
 
     return [
         f"{key} was {value} and is now {now[key]}"

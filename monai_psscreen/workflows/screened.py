@@ -25,7 +25,6 @@ from monai_psscreen.utils.text import fold, fold_identifier, is_no_answer
 from monai_psscreen.utils.threads import map_in_threads
 from monai_psscreen.workflows import Evaluation
 from monai_psscreen.workflows.predictions import Predictions
-from monai_psscreen.workflows.screening import match_copies_across_formats
 from monai_psscreen.workflows.shift_report import ShiftReport
 
 logger = logging.getLogger(__name__)
@@ -74,7 +73,6 @@ def screen_evaluation(evaluation: Evaluation, scores: Scores, outputs: Outputs) 
         headers = read_dicom_ids(folder, names)
         roster = make_roster(names, headers, _filings(own, patients_from_dicom(headers, visit=settings.dicom_visit)))
         results = _results(evaluation, rows, outputs)
-        match_copies_across_formats(results, roster, folder)
         predictions = Predictions(results, model, evaluation.decisions, roster=roster, one_eye=settings.one_eye)
 
         visit_of = {
@@ -120,8 +118,8 @@ def _filings(records: Sequence[Record], from_dicom: Mapping[str, Filing]) -> dic
     filings, no_sides = {}, set()
     for record in records:
         details = {name: cell for name, cell in record.details.items() if not is_no_answer(cell)}
-        eye = record.eye or details.get(EYE, "")
-        side = side_of_cell(eye) or side_within(eye)
+        eye = details.get(EYE, "")
+        side = side_of_cell(record.eye) or side_within(record.eye) or side_of_cell(eye) or side_within(eye)
         if eye and not side and not record.eye:
             no_sides.add(eye)
         filing = from_dicom.get(record.name)

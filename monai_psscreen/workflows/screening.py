@@ -5,7 +5,6 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from monai_psscreen.data.filing.dicom_ids import read_dicom_ids
 from monai_psscreen.data.filing.folders import PhotoIndex, is_photo, walk, without_suffix
 from monai_psscreen.data.filing.patients import DATE, EYE, VISIT, patients_from_names, patients_from_table
 from monai_psscreen.data.filing.roster import Roster, make_roster, patients_from_dicom
-from monai_psscreen.data.folder_dataset import OK, PhotoResult, file_stamp, fingerprint
+from monai_psscreen.data.folder_dataset import OK, file_stamp
 from monai_psscreen.data.labels.sidecars import boxes_from_folder, boxes_from_table
 from monai_psscreen.data.tables.reading import read_table
 from monai_psscreen.errors import InputError, first_few
@@ -22,7 +21,6 @@ from monai_psscreen.settings import InferenceSettings
 from monai_psscreen.store import StoredModel
 from monai_psscreen.transforms.masks import is_predicted_mask
 from monai_psscreen.transforms.preparation import DISC, BoxChoice
-from monai_psscreen.transforms.readers.reading import JPEG_SUFFIXES, PhotoError, read_photo
 from monai_psscreen.utils.results import EARLIER
 from monai_psscreen.utils.text import fold
 from monai_psscreen.workflows.journal import Journal
@@ -94,8 +92,7 @@ def open_screening(settings: InferenceSettings, chosen: Sequence[str] = ()) -> S
         raise InputError(f"The results would replace {settings.patient_table}. Choose another --output_dir.")
     roster = find_roster(settings, names)
     if roster.visits:
-        rule = decisions.rule(model.tasks)
-        logger.info("Referring from: %s.", ", ".join(f"{task} {grade}" for task, grade in rule.items()))
+        logger.info("Refers: %s.", decisions.rule_in_words(model.tasks))
     facts = (
         Journal.VERSION,
         model.info.weights_sha256,
@@ -177,20 +174,6 @@ def find_roster(settings: InferenceSettings, names: Sequence[str]) -> Roster:
     else:
         patients = {}
     return make_roster(names, headers, patients)
-
-
-def match_copies_across_formats(results: Sequence[PhotoResult], roster: Roster, folder: Path) -> None:
-    """A large JPEG is decoded at a reduced scale, and so differs from its own pixels in another format.
-
-    The few visits that mix the two get their fingerprints from the whole pixels instead.
-    """
-    scored = {result.name: result for result in results if result.status == OK}
-    for files in roster.visits.values():
-        names = [name for name in files if name in scored]
-        if len({name.lower().endswith(JPEG_SUFFIXES) for name in names}) > 1:
-            for name in names:
-                with suppress(PhotoError):  # The Screener also takes arrays, and a file may have gone since.
-                    scored[name].fingerprint = fingerprint(read_photo(folder / name))
 
 
 def _name_masks(names: Sequence[str], output_dir: Path) -> dict[str, str]:

@@ -83,6 +83,8 @@ def test_which_objects_beside_a_photo_are_photos(tmp_path, tags, is_photo):
     [
         ("left", ["12_left.jpg", "12_l1.jpg", "a_L.png", "L.dcm", "12OS.jpg", "12/OS/1.jpg", "P12LeftEye.tif"]),
         ("right", ["12 Right (2).jpg", "12-od-1.jpg", "Smith_L_right.jpg", "12_R_20260131.jpg", "R2"]),
+        ("left", ["6_LeftMacula.jpg", "6_DiscLeftEye.jpg", "L7_L01.jpg", "7/OS/macula/1.jpg", "7/left_images/1.jpg"]),
+        ("", ["R01.jpg", "L/Lopez/1.jpg", "Left Bank/7/1.jpg", "Leftwich_1.jpg", "BrightField.jpg"]),
         ("", ["Wright_1.jpg", "R001_1.jpg", "left_right.jpg", "photos.jpg", "cleft.jpg", "L7_1.jpg", "rod/1.jpg"]),
     ],
 )

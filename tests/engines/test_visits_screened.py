@@ -106,6 +106,30 @@ def test_an_empty_cell_or_one_picture_for_both_eyes_clears_nobody(clinic, tmp_pa
     )
 
 
+@pytest.mark.parametrize("image_size", [48, 160])
+def test_no_copy_of_a_photo_passes_for_the_other_eye(clinic, tmp_path, image_size):
+    model = StoredModel(shutil.copytree(clinic.root, tmp_path / "model"))
+    model.update(model.info.model_copy(update={"image_size": (image_size, image_size), "reference": None}))
+    model.update(model.info.model_copy(update={"thresholds": {"amd": 1 - 1e-9}}))
+    folder, (left, other) = tmp_path / "photos", clinic.clear[:2]
+    enlarged = np.asarray(Image.fromarray(left).resize((2304, 2112)))
+    files = {"1_a.png": left, "1_b.png": other, "2_a.png": left, "2_b.jpg": left, "3_L.png": left, "3_R.jpg": enlarged}
+    files |= {"4_L1.png": left, "4_L2.png": other, "export/4_a.jpg": left, "export/4_b.jpg": other}
+    for name, pixels in files.items():
+        put(folder / name, pixels)
+    visits = Screener.from_bundle(model.bundle_root).refer(folder, patient_from_name=r"(\d)_", referral="amd")
+    assert decisions(visits.to_dict("records")) == {"1": NO_REFERRAL} | dict.fromkeys("234", RETAKE)
+    assert ["the same picture" in reasons for reasons in visits["reasons"]] == [False, True, True, False]
+
+
+def test_two_fields_of_one_eye_are_not_two_eyes(clinic, tmp_path):
+    for name, pixels in zip("abcdef", clinic.clear * 2, strict=False):
+        put(tmp_path / f"photos/{name}.png", pixels)
+    (tmp_path / "t.csv").write_text("patient,eye,macula,disc\nA,left,a,b\nB,left,c,d\nB,right,e,f\n")
+    rows = clinic.visits(tmp_path / "photos", patient_table=tmp_path / "t.csv", image_column=["macula", "disc"])
+    assert decisions(rows) == {"A": RETAKE, "B": NO_REFERRAL}
+
+
 def test_other_exams_change_no_decision(clinic, tmp_path):
     folder = tmp_path / "photos"
     derived = {"SOPClassUID": uid.SecondaryCaptureImageStorage, "ImageType": ["DERIVED", "SECONDARY"]}

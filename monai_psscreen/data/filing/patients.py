@@ -76,8 +76,8 @@ def patients_from_table(
         details: the column for each of ``DETAILS``, if any. One of its own name may be absent from the table.
     """
     columns = {detail: column for detail, column in details.items() if column}
-    if len(images) > 1 and columns.get(EYE) == EYE:  # With several photos in a row, it cannot be about each of them.
-        del columns[EYE]
+    if len(images) > 1 and columns.get(EYE) == EYE and any(map(side_within, images)):
+        del columns[EYE]  # The headings give each photo's eye, so this column is about something else.
     required = [column for detail, column in columns.items() if column != detail]
     table = read_table(
         path, [*images, patient, *required], optional=list(columns.values()), sheet=sheet, encoding=encoding

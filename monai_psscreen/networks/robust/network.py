@@ -56,6 +56,8 @@ class RobustNet(TextGuidedNet):
         own: dict[str, Any] = {"task_outputs": list(task_outputs), "normal_output": normal_output}
         own["disease_outputs"] = list(disease_outputs)
         for kind in self.close_ups:
+            if f"{kind.name}_outputs" in own:
+                raise InputError(f"{type(self).__name__} has two views called {kind.name}. Rename one.")
             own[f"{kind.name}_outputs"] = list(options.pop(f"{kind.name}_outputs", ()))
         if self.normalizes_eye:
             own["image_size"] = list(options.get("image_size", (448, 448)))
