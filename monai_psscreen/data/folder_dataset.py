@@ -15,7 +15,7 @@ from monai_psscreen.data.labels.sketches import sketches_of
 from monai_psscreen.store import StoredModel
 from monai_psscreen.transforms.preparation import BoxChoice, prepare_photo
 from monai_psscreen.transforms.quality import doubt
-from monai_psscreen.transforms.readers.reading import PhotoError, PhotoSource, noted_doubts, read_photo
+from monai_psscreen.transforms.readers.reading import PhotoError, PhotoSource, noted_doubts, read_reduced
 from monai_psscreen.utils.previews import THUMBNAIL_SIDE, jpeg_uri, shrunk
 
 OK, UNREADABLE, NOT_SCREENED = "ok", "unreadable", "not screened"
@@ -78,8 +78,10 @@ def examine(
     try:
         with noted_doubts() as doubts:
             photo = prepare_photo(source, size=model.image_size, crop=model.crop, box=box)
+            whole = photo.pixels
             # Two boxes on one picture are not two photos, and a small input shows too little to tell copies by.
-            whole = read_photo(source) if box or min(model.image_size) < _MIN_SKETCHED_SIDE else photo.pixels
+            if box or min(model.image_size) < _MIN_SKETCHED_SIDE:
+                whole = read_reduced(source, min_side=_MIN_SKETCHED_SIDE)[0]
     except PhotoError as error:
         return PhotoResult(name=name, status=UNREADABLE, message=str(error)), None
     message = doubts[0] if doubts else doubt(photo, whole_eye=model.info.family == "psscreen" and box is None)

@@ -96,7 +96,7 @@ def test_training_fits_a_policy_unless_the_papers_thresholds_are_asked_for(first
 def test_calibration_previews_and_stores_a_poor_result_only_when_forced(first, model, clinic, capsys):
     assert clinic.calibrate(model, {"cataract": "cataract"}, "--exclude", DR, "--dry-run") == 0
     (row,) = [line for line in capsys.readouterr().out.splitlines() if line.startswith("cataract")]
-    assert row.count(" > ") == 2
+    assert row.count(" -> ") == 2
     unrelated = {"cataract": {"column": "eye", "values": {"left": 0, "right": 1}}}
     assert clinic.calibrate(model, unrelated, "--sensitivity", "cataract:0.97") == 1
     assert "refers nearly everyone" in capsys.readouterr().err
