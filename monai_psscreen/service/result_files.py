@@ -25,7 +25,7 @@ def write_next_result(record: Record, *, send: bool) -> bool:
     if row["write_after"] > time.time():
         raise Problem(f"result {row['id']} failed")
     try:
-        objects = _write(record, record.result(row["id"]))
+        objects = _write(record, Result.model_validate_json(row["content"]))
     except Exception:  # It goes to the back of the queue, and holds up no other.
         record.run("UPDATE results SET write_after = ? WHERE id = ?", time.time() + RETRY_SECONDS, row["id"])
         raise

@@ -16,7 +16,7 @@ _ABBREVIATION = re.compile(r"\d*(os|od)\d*")
 # With more digits, as in R001, the letter is more likely part of an id.
 _LETTER = re.compile(r"\d*([lr]e?)\d?")
 _LETTER_BESIDE_ID = re.compile(r"\d*([lr]e?)\d{0,2}")
-_FOLDER = re.compile(r"(left|right|os|od)[\W_]*(?:eyes?|fundus|images?|photos?|[\W_])*")
+_FOLDER = re.compile(r"(left|right|os|od)(?:eyes?|fundus|images?|photos?|[\W_])*")
 
 
 def side_of_cell(cell: str) -> str:

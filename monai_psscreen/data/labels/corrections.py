@@ -53,9 +53,10 @@ class Corrections:
         owners = {
             cell: _owners(from_text(cell), sharing, datasets) for cell in {cells["dataset"] for _, cells in filled}
         }
+        meant = {cell: self._tasks_meant(cell) for cell in {cells["task"] for _, cells in filled}}
         for number, cells in filled:
             where, dataset, task = f"{sheet.name}, row {number}", from_text(cells["dataset"]), cells["task"]
-            own, tasks = owners[cells["dataset"]], self._tasks_meant(task)
+            own, tasks = owners[cells["dataset"]], meant[task]
             if not dataset:
                 self._fault("a label has no dataset. Fill the column", where)
             elif not own and self._spec.name == sharing[0].name:
