@@ -154,6 +154,6 @@ def _changes(earlier: dict[str, Any], now: dict[str, Any]) -> list[str]:
 
     return [
         f"{key} was {value} and is now {now[key]}"
-        for key, value in lasting(earlier).items()
-        if lasting(now.get(key, value)) != lasting(value)
+        for key, value in earlier.items()
+        if key not in _MAY_CHANGE and lasting(now.get(key, value)) != lasting(value)
     ]

@@ -265,3 +265,9 @@ def test_a_model_that_does_not_match_its_description_is_refused(bundle):
         description.write_text(text.replace(old, new))
         with pytest.raises(InputError, match=message):
             StoredModel(bundle).load_network()
+
+
+def test_resuming_notices_a_setting_that_was_an_empty_list(tiny, bundle):
+    names = list(StoredModel(bundle).tasks)
+    with pytest.raises(InputError, match=r"task_names was \[\] and is now"):
+        run("train", bundle_root=bundle, resume=True, task_names=names, **tiny)
